@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import IllegalOperation
 from aiokafka.producer import sender
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
@@ -51,7 +52,8 @@ class Writer:
         return self._sent > _RECORDS_PER_PRODUCER
 
     async def begin(self) -> None:
-        await self._producer.begin_transaction()
+        with self._naming_the_cause():
+            await self._producer.begin_transaction()
 
     async def send(self, batches: Iterable[RecordBatch]) -> dict[TopicPartition, int]:
         """The offset after the last record, by partition."""
@@ -62,7 +64,8 @@ class Writer:
                 for batch in batches:
                     topic, partition = batch.partition
                     self._sent += batch.count
-                    deliveries.append((batch, await self._producer.send_batch(batch, topic, partition=partition)))
+                    with self._naming_the_cause():
+                        deliveries.append((batch, await self._producer.send_batch(batch, topic, partition=partition)))
                     deadline.reschedule(asyncio.get_running_loop().time() + REQUEST_SECONDS)
                 # A commit would succeed even after a failed delivery.
                 return {b.partition: (await delivery).offset + b.count for b, delivery in deliveries}
@@ -72,14 +75,26 @@ class Writer:
 
     async def commit(self, group: str = "", offsets: Mapping[TopicPartition, OffsetAndMetadata] | None = None) -> None:
         async with asyncio.timeout(REQUEST_SECONDS):
-            if offsets:
-                await self._producer.send_offsets_to_transaction(offsets, group)
-            await self._producer.commit_transaction()
+            with self._naming_the_cause():
+                if offsets:
+                    await self._producer.send_offsets_to_transaction(offsets, group)
+                await self._producer.commit_transaction()
 
     async def abort(self) -> None:
         """Best effort: otherwise the broker aborts it when it times out, or when this id is next used."""
         with suppress(Exception):
             await asyncio.wait_for(self._producer.abort_transaction(), _CLOSE_SECONDS)
+
+    @contextmanager
+    def _naming_the_cause(self) -> Iterator[None]:
+        """Once a transaction has failed in the background, aiokafka takes the next call for a mistake of ours."""
+        try:
+            yield
+        except (IllegalOperation, AssertionError):
+            outcome = self._producer._txn_manager._transaction_waiter
+            if outcome and outcome.done():
+                outcome.result()
+            raise
 
 
 async def fence(connection: Connection, transactional_id: str) -> None:

@@ -27,8 +27,7 @@ log = logging.getLogger("weir")
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 5.0
 # A task that is fenced once, as when its work moves, isn't in trouble yet.
 _FAILURES_TO_REPORT = 2
-# aiokafka raises AssertionError when a fenced producer commits.
-_EXPECTED = (WeirError, KafkaError, TimeoutError, OSError, AssertionError)
+_EXPECTED = (WeirError, KafkaError, TimeoutError, OSError)
 
 
 class TransformService(Service):
