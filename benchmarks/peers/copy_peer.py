@@ -11,6 +11,7 @@ from stream_service.kafka.pack import pack
 from stream_service.kafka.reader import PartitionReader
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.records import Accepts, Send
+from stream_service.worker.allocator import keep_freed_memory
 
 
 async def main(_: str, address: str, run: str, source: str) -> None:
@@ -27,4 +28,5 @@ async def main(_: str, address: str, run: str, source: str) -> None:
                 await writer.commit(run, {partition: OffsetAndMetadata(records.end, "")})
 
 
+keep_freed_memory()
 asyncio.run(main(*sys.argv[1:]))

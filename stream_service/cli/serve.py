@@ -25,6 +25,7 @@ def serve(
     It picks up deploys and deletes as they happen. Run several to share the partitions between them.
     """
     from stream_service.worker import Worker
+    from stream_service.worker.allocator import keep_freed_memory
 
     async def work() -> None:
         with ProgressBar() as bar:
@@ -42,6 +43,7 @@ def serve(
                     logging.getLogger("weir").info("Stopping.", extra={"event": "stopping"})
 
     _start_log(log_format)
+    keep_freed_memory()
     _until_signalled(work())
 
 
