@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -25,15 +25,14 @@ MAGIC, TRANSACTIONAL = 2, 0x10
 
 _MAGIC_AT = 16
 _CODEC, _APPEND_TIME, _CONTROL = 0x07, 0x08, 0x20
-_DECOMPRESS: dict[int, Callable[[Any], bytes]] = dict(
-    enumerate((lambda body: body, codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode))
-)
+_CODECS = (None, "gzip", "snappy", "lz4", "zstd")
 _ABORT = b"\0\0"
 # Compression can make a fetch far larger than it was on the wire.
 _MOST_BYTES = 8 * MIB
 _MOST_RECORDS = 40_000
 # Columns have 32-bit offsets.
 _LARGEST_BATCH = 1024 * MIB
+_PIECE = 64 * 1024
 
 
 class _Batch(NamedTuple):
@@ -66,10 +65,7 @@ def unpack(
             aborting.add(upcoming.pop()[0])
         if not own or (flags & TRANSACTIONAL and producer in aborting and not flags & _CONTROL):
             continue
-        body = _DECOMPRESS[flags & _CODEC](raw[HEADER.size :])
-        if len(body) > _LARGEST_BATCH:
-            cause = f"at offset {offset}, the topic {partition.topic} has a batch of over 1 GiB once decompressed."
-            raise Stopped(cause, "Have its producer write smaller batches, and delete the records up to there.")
+        body = _decompressed(raw[HEADER.size :], _CODECS[flags & _CODEC], partition.topic, offset)
         if not flags & _CONTROL:
             stamped = flags & _APPEND_TIME
             batches.append(_Batch(offset, latest if stamped else time, int(not stamped), own, body))
@@ -96,6 +92,28 @@ def _whole_batches(partition: TopicPartition, data: bytes) -> Iterator[memoryvie
             raise Stopped(cause, "Copy them to a new topic.")
         yield view[start:end]
         start = end
+
+
+def _decompressed(body: memoryview, name: str | None, topic: str, offset: int) -> bytes | memoryview:
+    if name is None:
+        return body
+    pieces, size = [], 0
+    for piece in _pieces(body, name):
+        if (size := size + len(piece)) > _LARGEST_BATCH:
+            cause = f"at offset {offset}, the topic {topic} has a batch of over 1 GiB once decompressed."
+            raise Stopped(cause, "Have its producer write smaller batches, and delete the records up to there.")
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _pieces(body: memoryview, name: str) -> Iterator[bytes]:
+    """A megabyte of zstd can hold 30 GB. Snappy, which Arrow can't stream, holds at most 22 times its size."""
+    if name == "snappy":
+        yield codec.snappy_decode(body)
+        return
+    with pa.input_stream(body, compression=name) as stream:
+        while piece := stream.read(_PIECE):
+            yield piece
 
 
 def _marker(record: bytearray) -> bytearray:

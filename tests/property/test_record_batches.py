@@ -4,13 +4,16 @@ from random import Random
 
 import pytest
 from aiokafka import TopicPartition
+from aiokafka.codec import gzip_encode, lz4_encode, zstd_encode
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import calc_crc32c
 
 from stream_service.kafka.pack import pack
 from stream_service.kafka.unpack import unpack
 from stream_service.streaming.records import Send, entries
+from transform_core.errors import Stopped
 
 PARTITION = TopicPartition("t", 0)
 
@@ -67,4 +70,13 @@ def test_what_a_producer_wrote_is_unpacked(seed):
 def test_a_changed_byte_is_noticed():
     data = written([(None, b"value", 5)]).replace(b"value", b"valve")
     with pytest.raises(CorruptRecordException):
+        next(unpack(PARTITION, 0, data, ()))
+
+
+@pytest.mark.parametrize(("codec", "encode"), [(1, gzip_encode), (3, lz4_encode), (4, zstd_encode)])
+def test_a_huge_batch_is_refused_before_its_end_is_read(codec, encode):
+    header = written([(None, b"value", 5)])[:61]
+    checked = codec.to_bytes(2) + header[23:] + bytes(encode(bytes(2**24))) * 66 + b"never reached"
+    data = header[:8] + (9 + len(checked)).to_bytes(4) + header[12:17] + calc_crc32c(checked).to_bytes(4) + checked
+    with pytest.raises(Stopped, match="at offset 0, the topic t has a batch of over 1 GiB"):
         next(unpack(PARTITION, 0, data, ()))
