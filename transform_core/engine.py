@@ -33,7 +33,8 @@ def connect(folders: Sequence[str] = (), **settings: str | int | bool) -> duckdb
     connection = duckdb.connect(config={**_LOCKED_DOWN, **settings})
     connection.execute(
         f"SET allowed_directories = [{', '.join(map(quote_text, folders))}]; SET enable_external_access = false;"
-        "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET lock_configuration = true"
+        "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false;"
+        "SET lock_configuration = true"
     )
     return connection
 
