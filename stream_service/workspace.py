@@ -30,6 +30,7 @@ from stream_service.operations import (
     explore,
     history,
     lineage,
+    listing,
     loading,
     preview,
     problems,
@@ -280,7 +281,7 @@ class Workspace:
         return [*self._visible().objects.values()]
 
     async def list(self) -> Result:
-        return status.listing(self._visible())
+        return listing.listing(self._visible())
 
     async def pause(self, transform: str) -> None:
         """For a batch transform, its schedule."""

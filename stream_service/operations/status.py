@@ -1,4 +1,4 @@
-"""What is deployed, and how it is doing."""
+"""How the workers and the transforms are doing."""
 
 from __future__ import annotations
 
@@ -27,7 +27,6 @@ _STATUS = {
     **dict.fromkeys(("lag", *_COUNTERS, "problems_ever"), BIGINT),
     **dict.fromkeys(("watermark", "waits_for", "last_success", "reason"), VARCHAR),
 }
-_LISTING = dict.fromkeys(("kind", "name", "state", "detail"), VARCHAR)
 
 
 @dataclass(frozen=True)
@@ -63,19 +62,6 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
         if row["reason"]
     ]
     return Status(address, workers, Result.of_rows(_STATUS, rows), faults)
-
-
-def listing(snapshot: Snapshot) -> Result:
-    rows: list[dict[str, object]] = [
-        {"kind": o.kind, "name": o.name, "detail": o.summary} for o in snapshot.objects.values()
-    ]
-    for deployment in snapshot.live.values():
-        flow = deployment.transform.flow
-        rows.append({"kind": "transform", "name": deployment.name, "state": deployment.state, "detail": flow})
-    for batch in snapshot.batches.values():
-        detail = f"{batch.footprint.flow} (batch, version {batch.version})"
-        rows.append({"kind": "transform", "name": batch.name, "state": batch.state, "detail": detail})
-    return Result.of_rows(_LISTING, rows)
 
 
 def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progress] | None) -> dict[str, object]:
