@@ -115,7 +115,8 @@ async def test_a_killed_run(lake, file, tmp_path, monkeypatch, moment, number, c
     await lake.load("accounts", accounts(*(rows := [(1, "a", 1), (2, "b", 2)])))
     dying = [sys.executable, "-P", Path(__file__).with_name("dying.py"), moment, str(number)]
     assert finish(start(lake, "run", "copy", command=dying)).code == -signal.SIGKILL
-    assert [tuples(await lake.query(name)) for name in ("one", "two")] == [rows, rows, [], []][2 - committed :][:2]
+    found = [sorted(tuples(await lake.query(name))) for name in ("one", "two")]
+    assert found == [rows, rows, [], []][2 - committed :][:2]
 
     assert (await lake.run("copy")).rows_written == 4 - 2 * committed
     assert stored(delta(lake, "one")) == stored(delta(lake, "two")) == rows
