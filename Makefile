@@ -8,8 +8,15 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED) java
 	$(BIN)/weir demo
 
+# The tests with a broker spend much of their time waiting, so the rest run beside them.
 test: $(INSTALLED) java postgresql chromium
-	$(BIN)/pytest
+	$(MAKE) --jobs 2 --no-print-directory with-broker without-broker
+
+.PHONY: with-broker without-broker
+with-broker:
+	$(BIN)/pytest --quiet -m broker
+without-broker:
+	$(BIN)/pytest --quiet -m "not broker"
 
 # 100 random faults while records flow. `make soak SEED=2` picks others.
 soak: $(INSTALLED) java postgresql
