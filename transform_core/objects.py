@@ -26,6 +26,8 @@ class DataObject(Frozen):
     epoch_unit: EpochUnit | None = None
     category: Literal["lake", "model"] = "lake"
     space: str = "default"
+    # Whether Weir may take over a topic or a Delta table that is someone else's, and write to it.
+    adopt: bool = False
 
     @property
     def kind(self) -> str:

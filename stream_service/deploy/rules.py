@@ -148,6 +148,8 @@ def _differences(old: DataObject, new: DataObject) -> list[str]:
         found.append("its columns would change order")
     settings = [written_settings(each) | {"key": ", ".join(each.key) or "none"} for each in (old, new)]
     settings[0]["name"], settings[1]["name"] = old.name, new.name
+    for each in settings:
+        each.pop("adopt", None)
     return found + [
         f"its {name} would change from {settings[0].get(name, 'the default')} to {settings[1].get(name, 'the default')}"
         for name in settings[0] | settings[1]

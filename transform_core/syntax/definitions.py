@@ -90,14 +90,20 @@ def write_definition(defined: DataObject) -> str:
 
 
 def written_settings(defined: DataObject) -> dict[str, str]:
-    """In quotes, those that differ from what it would have anyway."""
+    """As they would be written, those that differ from what it would have anyway."""
     defaults = _implied(defined.name, defined.key) if isinstance(defined, Stream) else {}
     implied = type(defined)(name=defined.name, columns=(), **defaults)
     return {
-        name: quote_text(duration_text(value) if field.endswith("_ms") else str(value))
+        name: _written(field, value)
         for name, (field, _) in _SETTINGS.items()
         if hasattr(defined, field) and (value := getattr(defined, field)) != getattr(implied, field)
     }
+
+
+def _written(field: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return quote_text(duration_text(value) if field.endswith("_ms") else str(value))
 
 
 def _implied(name: str, key: tuple[str, ...]) -> dict[str, Any]:
@@ -189,4 +195,5 @@ _SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "empty_text": ("empty_text", _one_of("keep", "null")),
     "category": ("category", _one_of("lake", "model")),
     "space": ("space", str),
+    "adopt": ("adopt", lambda text: _one_of("true", "false")(text) == "true"),
 }

@@ -235,8 +235,9 @@ class _StatementParser(QueryParser):
 
     def _setting(self, statement: Statement) -> None:
         name = self._name()
-        if not self._match(TokenType.EQ) or not self._match_set((TokenType.STRING, TokenType.NUMBER)):
-            self.raise_error(f"expected {name.name} = 'a quoted value' or a number")
+        values = (TokenType.STRING, TokenType.NUMBER, TokenType.TRUE, TokenType.FALSE)
+        if not self._match(TokenType.EQ) or not self._match_set(values):
+            self.raise_error(f"expected {name.name} = 'a quoted value', a number, true or false")
         statement.settings.append((name, self._prev.text))
 
     def _query(self) -> exp.Expr:
