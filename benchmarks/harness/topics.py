@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pyarrow as pa
 from aiokafka import TopicPartition
-from aiokafka.protocol.metadata import MetadataRequest
 
 from benchmarks.workloads.workload import Workload
 from stream_service.kafka.cluster import Cluster
@@ -87,5 +86,4 @@ async def new_run(address: str, workload: Workload) -> AsyncIterator[Run]:
             await run.create_topics()
             yield run
         # Leave the next engine no compaction to share the machine with.
-        topics = (await cluster.send(MetadataRequest(None))).topics
-        await cluster.delete([name for _, name, *_ in topics if not name.startswith("__")])
+        await cluster.delete([name for name in await cluster.topics(None) if not name.startswith("__")])

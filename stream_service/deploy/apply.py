@@ -18,9 +18,10 @@ from stream_service.deploy.lifecycle import clear_away
 from stream_service.deploy.rules import Changes
 from stream_service.deploy.succession import NewTransform, Succession
 from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.protocol import Config
 from stream_service.kafka.sink import drain
 from stream_service.kafka.tasks import fence_tasks
-from stream_service.kafka.topics import Config, internal_topics, stream_config
+from stream_service.kafka.topics import internal_topics, stream_config
 from stream_service.settings import Settings
 from stream_service.streaming.plan import plan_transform
 from stream_service.streaming.records import PROBLEMS, source_channel

@@ -5,34 +5,36 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import errors
-from aiokafka.client import AIOKafkaClient
-from aiokafka.protocol.admin import (
-    AlterConfigsRequest,
-    CreateTopicsRequest,
-    DeleteRecordsRequest,
-    DeleteTopicsRequest,
-    DescribeConfigsRequest,
-)
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.admin import DeleteRecordsRequest, DeleteTopicsRequest, DescribeConfigsRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.structs import TopicPartition
 
+from stream_service.kafka import protocol
+from stream_service.kafka.client import Client
 from stream_service.kafka.connection import REQUEST_SECONDS, Connection, check, retrying
+from stream_service.kafka.protocol import Config
 from stream_service.streaming.records import Accepts
 from transform_core.errors import Unavailable
 
 _EARLIEST, _LATEST = -2, -1
 _UNCOMMITTED, _COMMITTED = 0, 1
-_TOPIC_RESOURCE = 2
 # A transaction's markers land just after its commit returns.
 _MARKER_SECONDS = 2.0
+_SECOND_OPINION_SECONDS = 2.0
+_DEFAULT_REPLICAS, _SAFE_REPLICAS = -1, 3
+
+
+class Topic(NamedTuple):
+    # A topic that is deleted and created again has another.
+    id: str
+    partitions: int
 
 
 class Cluster:
-    def __init__(self, connection: Connection, client: AIOKafkaClient) -> None:
+    def __init__(self, connection: Connection, client: Client) -> None:
         self.connection = connection
         self.client = client
 
@@ -42,61 +44,94 @@ class Cluster:
         async with connection.client() as client:
             yield cls(connection, client)
 
-    async def send(self, request: Any) -> Any:
-        """To any broker."""
-        return await retrying(self.client, lambda: self.client.send(self.client.get_random_node(), request))
-
     async def send_to_coordinator(self, group: str, request: Any) -> Any:
         async def attempt() -> Any:
             return await self.client.send(await self.client.coordinator_lookup(0, group), request)
 
         return await retrying(self.client, attempt)
 
+    async def topics(self, names: Iterable[str] | None) -> dict[str, Topic]:
+        """Those that exist. None is all that Weir's user may see."""
+        wanted = None if names is None else sorted(set(names))
+
+        async def attempt() -> dict[str, Topic]:
+            return _topics_in((await self.client.ask_any(protocol.metadata(wanted)))[1])
+
+        return {} if wanted == [] else await retrying(self.client, attempt)
+
+    async def lost(self, ids: Mapping[str, str]) -> dict[str, Topic | None]:
+        """Those of the topics, given with their ids, that are gone, each with any namesake that stands in its place."""
+
+        def lost_in(found: Mapping[str, Topic]) -> dict[str, Topic | None]:
+            return {name: found.get(name) for name in ids if name not in found or found[name].id != ids[name]}
+
+        async def ask(broker: int) -> dict[str, Topic]:
+            async with asyncio.timeout(_SECOND_OPINION_SECONDS):
+                return _topics_in(await self.client.send(broker, protocol.metadata(lost)))
+
+        if lost := lost_in(await self.topics(ids)):
+            # A broker that has just started or woken may not have heard of a topic yet.
+            opinions = await asyncio.gather(*map(ask, self.client.brokers), return_exceptions=True)
+            for found in (found for found in opinions if not isinstance(found, BaseException)):
+                lost = {name: lost[name] for name in lost.keys() & lost_in(found)}
+        return lost
+
     async def partitions(self, topics: Iterable[str]) -> dict[str, int]:
         """The partition count of those of the topics that exist."""
-        wanted = sorted(set(topics))
-        if not wanted:
-            return {}
-        response = await self.send(MetadataRequest(wanted, allow_auto_topic_creation=False))
-        for code, topic, *_ in response.topics:
-            if code == errors.TopicAuthorizationFailedError.errno:
-                raise Unavailable(f"Kafka denies access to the topic {topic}.")
-        return {topic: len(partitions) for _, topic, _, partitions in response.topics if partitions}
+        return {name: topic.partitions for name, topic in (await self.topics(topics)).items()}
 
     async def partitions_of(self, topic: str) -> list[TopicPartition]:
         count = (await self.partitions([topic])).get(topic)
         if count is None:
             raise Unavailable(
-                f"the topic {topic} no longer exists.", "Check WEIR_KAFKA, or drop the stream and deploy it again."
+                f"the topic {topic} no longer exists.", "Check WEIR_KAFKA. If the topic is gone, see `weir status`."
             )
         return [TopicPartition(topic, partition) for partition in range(count)]
 
-    async def create(self, topic: str, partitions: int, config: Mapping[str, str | int]) -> None:
-        """With the broker's default replication."""
-        entries = [(name, str(value)) for name, value in config.items()]
-        response = await self.send(
-            CreateTopicsRequest([(topic, partitions, -1, [], entries)], REQUEST_SECONDS * 1000, False)
-        )
-        _, code, message = response.topic_errors[0]
-        if code:
-            raise Unavailable(f"Kafka refused to create the topic {topic}: {message or errors.for_code(code).__name__}")
-        await self.earliest([TopicPartition(topic, partition) for partition in range(partitions)])
+    async def create(self, topic: str, partitions: int, config: Config) -> Topic:
+        """With the broker's default number of replicas or, if that is fewer, one on each of up to three brokers."""
+        was_sent = False
 
-    async def configure(self, topic: str, config: Mapping[str, str | int]) -> None:
-        """Replaces all of a topic's own settings."""
-        entries = [(name, str(value)) for name, value in config.items()]
-        response = await self.send(AlterConfigsRequest([(_TOPIC_RESOURCE, topic, entries)]))
-        code, message, *_ = response.resources[0]
-        if code:
-            raise Unavailable(f"Kafka refused to change the topic {topic}: {message or errors.for_code(code).__name__}")
+        async def attempt(replicas: int, dry_run: bool) -> int:
+            nonlocal was_sent
+            is_repeat, was_sent = was_sent, not dry_run
+            request = protocol.create_topic(topic, partitions, replicas, config, REQUEST_SECONDS * 1000, dry_run)
+            _, code, message, _, given, *_ = (await self._send_once(request)).topics[0]
+            if not (is_repeat and code == errors.TopicAlreadyExistsError.errno):
+                _check_change(code, message, f"create the topic {topic}")
+            return int(given)
+
+        async def described() -> Topic:
+            if found := (await self.topics([topic])).get(topic):
+                return found
+            raise errors.UnknownTopicOrPartitionError(topic)
+
+        safe, replicas = min(len(self.client.brokers), _SAFE_REPLICAS), _DEFAULT_REPLICAS
+        if safe > 1 and await retrying(self.client, lambda: attempt(_DEFAULT_REPLICAS, dry_run=True)) < safe:
+            replicas = safe
+        await retrying(self.client, lambda: attempt(replicas, dry_run=False))
+        await self.earliest([TopicPartition(topic, partition) for partition in range(partitions)])
+        return await retrying(self.client, described)
+
+    async def configure(self, topic: str, config: Config) -> None:
+        """Changes these settings of a topic, and no others."""
+
+        async def attempt() -> None:
+            code, message, *_ = (await self._send_once(protocol.alter_config(topic, config))).resources[0]
+            _check_change(code, message, f"change the topic {topic}")
+
+        await retrying(self.client, attempt)
 
     async def delete(self, topics: Sequence[str]) -> None:
+        async def attempt() -> None:
+            response = await self._send_once(DeleteTopicsRequest(list(topics), REQUEST_SECONDS * 1000))
+            for topic, code in response.topic_error_codes:
+                if code != errors.UnknownTopicOrPartitionError.errno:
+                    _check_change(code, None, f"delete the topic {topic}")
+
         if not topics:
             return
-        response = await self.send(DeleteTopicsRequest(list(topics), REQUEST_SECONDS * 1000))
-        for topic, code in response.topic_error_codes:
-            if code not in (0, errors.UnknownTopicOrPartitionError.errno):
-                raise Unavailable(f"Kafka refused to delete the topic {topic}: {errors.for_code(code).__name__}")
+        await retrying(self.client, attempt)
         # Brokers learn of it a moment after the controller, and a deploy that followed would adopt a ghost.
         async with asyncio.timeout(REQUEST_SECONDS):
             while await self.partitions(topics):
@@ -104,7 +139,7 @@ class Cluster:
 
     async def config(self, topic: str) -> dict[str, str]:
         async def attempt() -> dict[str, str]:
-            response = await self.send(DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, None)]))
+            _, response = await self.client.ask_any(DescribeConfigsRequest([(protocol.TOPIC_RESOURCE, topic, None)]))
             code, *_, entries = response.resources[0]
             check(code, topic)
             return {name: value for name, value, *_ in entries}
@@ -148,10 +183,16 @@ class Cluster:
         await retrying(self.client, attempt)
 
     def leader(self, partition: TopicPartition) -> int:
+        self.client.add_topic(partition.topic)
         leader: int | None = self.client.cluster.leader_for_partition(partition)
         if leader is None or leader < 0:
             raise errors.LeaderNotAvailableError(partition.topic)
         return leader
+
+    async def _send_once(self, request: Any) -> Any:
+        """To one broker, which has just answered."""
+        broker, _ = await self.client.ask_any(protocol.metadata([]))
+        return await self.client.send(broker, request)
 
     async def _offsets(
         self, partitions: Sequence[TopicPartition], which: int, isolation: int
@@ -169,4 +210,24 @@ class Cluster:
                         offsets[TopicPartition(topic, partition)] = offset
             return offsets
 
+        for topic in {partition.topic for partition in partitions}:
+            self.client.add_topic(topic)
         return await retrying(self.client, attempt)
+
+
+def _topics_in(response: Any) -> dict[str, Topic]:
+    found = {}
+    for code, name, identity, _, partitions, *_ in response.topics:
+        if code == errors.TopicAuthorizationFailedError.errno:
+            raise Unavailable(f"Kafka denies access to the topic {name}.")
+        if code != errors.UnknownTopicOrPartitionError.errno:
+            check(code, name)
+            found[name] = Topic(identity, len(partitions))
+    return found
+
+
+def _check_change(code: int, message: str | None, change: str) -> None:
+    """An error that may pass, as while a controller is elected, is raised to be retried."""
+    if code and not errors.for_code(code).retriable:
+        raise Unavailable(f"Kafka refused to {change}: {message or errors.for_code(code).__name__}")
+    check(code, change)

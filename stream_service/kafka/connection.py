@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from aiokafka import errors
-from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.protocol.metadata import MetadataRequest
 
+from stream_service.kafka import protocol
+from stream_service.kafka.client import Client
 from stream_service.kafka.local import LocalBroker
 from stream_service.kafka.security import security_options
 from stream_service.settings import Settings
@@ -24,8 +24,10 @@ from transform_core.errors import Unavailable
 
 T = TypeVar("T")
 
-REQUEST_SECONDS = 20
-_PATIENCE_SECONDS = 15
+# Both outlast a failover: a cluster gives a silent broker 9 seconds, and may first have to elect a controller.
+REQUEST_SECONDS = 30
+_RETRY_SECONDS = 30
+_CONNECT_SECONDS = 15
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -70,8 +72,8 @@ class Connection:
         return own | self._security
 
     @asynccontextmanager
-    async def client(self) -> AsyncIterator[AIOKafkaClient]:
-        client = AIOKafkaClient(**self.options)
+    async def client(self) -> AsyncIterator[Client]:
+        client = Client(**self.options)
         try:
             await self.reach(client.bootstrap())
             yield client
@@ -83,7 +85,7 @@ class Connection:
     async def reach(self, bootstrap: Awaitable[None]) -> None:
         try:
             # Python 3.11's `wait_for` loses a cancellation that comes just as the work ends.
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_CONNECT_SECONDS):
                 try:
                     await bootstrap
                 except errors.KafkaConnectionError:
@@ -100,7 +102,7 @@ class Connection:
             try:
                 connection = await create_conn(host, port, client_id="weir", **self._security)
                 try:
-                    await connection.send(MetadataRequest([]))
+                    await connection.send(protocol.metadata([]))
                     continue
                 finally:
                     connection.close()
@@ -108,6 +110,8 @@ class Connection:
                 cause = "refuses the user name or the password"
             except errors.UnsupportedSaslMechanismError:
                 cause = "doesn't offer this sasl.mechanism"
+            except errors.IncompatibleBrokerVersion:
+                cause, way_out = "lacks requests that Weir needs", "Use Kafka 3.6 or later."
             except ssl.SSLCertVerificationError as error:
                 cause = f"has a certificate that isn't trusted: {error.verify_message.rstrip('.')}"
             except (errors.KafkaError, ssl.SSLError, ConnectionResetError):
@@ -118,7 +122,7 @@ class Connection:
             raise Unavailable(f"Kafka at {host}:{port} {cause}.", way_out) from None
 
 
-async def close(client: AIOKafkaClient) -> None:
+async def close(client: Client) -> None:
     """`client.close()` swallows its caller's cancellation, and the caller would then run on."""
     await asyncio.shield(client.close())
 
@@ -129,9 +133,9 @@ def check(code: int, subject: str = "") -> None:
         raise errors.for_code(code)(subject)
 
 
-async def retrying(client: AIOKafkaClient, attempt: Callable[[], Awaitable[T]]) -> T:
+async def retrying(client: Client, attempt: Callable[[], Awaitable[T]]) -> T:
     """Rides out an election, or a topic that not every broker has heard of yet."""
-    deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
+    deadline = asyncio.get_running_loop().time() + _RETRY_SECONDS
     # A new client knows no topics, so its first failure needs no pause.
     delay = 0.0
     while True:

@@ -111,7 +111,7 @@ async def run_task(
         if position.rebuilding:
             await loop.rebuild()
         while not writer.worn_out:
-            await loop.turn(_SHORT_WAIT_MS if loop.idle_seconds else _WAIT_MS)
+            await loop.turn(_WAIT_MS if loop.idle_ms is None else _SHORT_WAIT_MS)
 
 
 class _Loop:
@@ -127,24 +127,17 @@ class _Loop:
         self._reader = PartitionReader(cluster, self._task.input, committer.position.offset)
         self._is_internal = stage.source is None
         self._purged = (0, 0.0)
-        self._busy_at = time.monotonic()
-        timeout = stage.source.idle_timeout_ms if stage.source and stage.timed else None
-        self.idle_seconds = None if timeout is None else max(timeout, 1) / 1000
+        self._busy_at = time.time_ns() // 1_000_000
+        self.idle_ms = stage.source.idle_timeout_ms if stage.source and stage.timed else None
 
     async def turn(self, wait_ms: int) -> None:
         """Fetches, evaluates and commits one batch."""
         committer, before = self._committer, self._reader.position
-        # Read after the fetch, the clock could be past records that came while this process was frozen.
-        clock = time.time_ns() // 1_000_000
         try:
             records = await self._reader.read(wait_ms)
         except OutOfRange:
             raise await halts.out_of_range(self._cluster, self._deployment, self._task, before) from None
-        now = time.monotonic()
-        if len(records) or not self._reader.drained:
-            self._busy_at = now
-        elif self.idle_seconds and now - self._busy_at >= self.idle_seconds:
-            records = replace(records, clock=clock)
+        now, records = time.monotonic(), replace(records, clock=self._idle_clock(records))
         if records.end > before or records.clock or now - committer.committed_at > _REFRESH_SECONDS:
             if (
                 self._deployment.transform.lookups
@@ -164,6 +157,14 @@ class _Loop:
         if self._is_internal and read > self._purged[0] and now - self._purged[1] > _PURGE_SECONDS:
             await self._cluster.purge(self._task.input, read)
             self._purged = (read, now)
+
+    def _idle_clock(self, fetched: Records) -> int | None:
+        """The time up to which the partition is known to have been silent, once that has lasted for its timeout."""
+        drained_at = self._reader.drained_at
+        if len(fetched) or drained_at is None:
+            self._busy_at = time.time_ns() // 1_000_000
+            return None
+        return drained_at if self.idle_ms is not None and drained_at - self._busy_at >= self.idle_ms else None
 
     async def rebuild(self) -> None:
         host, elect = self._host, self._operator

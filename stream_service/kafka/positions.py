@@ -10,7 +10,7 @@ from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import check, retrying
-from stream_service.kafka.offset_fetch import UNSTABLE, OffsetFetch, Unsettled
+from stream_service.kafka.protocol import UNSTABLE, Unsettled, offset_fetch
 from stream_service.streaming.records import TARGET, Step
 from transform_core.errors import Stopped
 
@@ -79,7 +79,7 @@ async def read_positions(
         wanted.setdefault(topic, []).append(partition)
 
     async def attempt() -> dict[TopicPartition, Position]:
-        response = await cluster.send_to_coordinator(group, OffsetFetch(group, wanted, stable))
+        response = await cluster.send_to_coordinator(group, offset_fetch(group, wanted, stable))
         # A coordinator's error leaves the entries out, which mustn't pass for "no offset".
         check(response.error_code, group)
         rows = ((topic, row) for topic, own, _ in response.topics for row in own)

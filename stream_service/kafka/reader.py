@@ -6,6 +6,7 @@ get past the empty control batches that compaction leaves. So this sends its fet
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 
 from aiokafka import errors
@@ -33,7 +34,10 @@ class PartitionReader:
         self._cluster = cluster
         self._partition = partition
         self._fetched: Iterator[Records] = iter(())
-        self._end = self._written_end = position
+        self._end = position
+        # From the last answer that showed it: where the partition ended, and the time before that was asked.
+        self._written_end = position
+        self._asked_at: int | None = None
         self.position = position
 
     @property
@@ -41,9 +45,9 @@ class PartitionReader:
         return self.position < self._end
 
     @property
-    def drained(self) -> bool:
-        """Whether nothing is left, not even in an open transaction."""
-        return self.position >= self._written_end
+    def drained_at(self) -> int | None:
+        """In milliseconds, a time at which nothing was left to read, not even in an open transaction."""
+        return self._asked_at if self.position >= self._written_end else None
 
     async def read(self, wait_ms: int = 0) -> Records:
         """The next records; none if the wait ends first."""
@@ -59,10 +63,12 @@ class PartitionReader:
         topic, partition = self._partition
         wanted = [(topic, [(partition, self.position, _FETCH_BYTES)])]
         request = FetchRequest(wait_ms, 1, _FETCH_BYTES, _READ_COMMITTED, wanted)
-        response = await self._cluster.client.send(self._cluster.leader(self._partition), request)
+        # Read after the fetch, the clock could be past records that came while this process was frozen.
+        leader, asked_at = self._cluster.leader(self._partition), time.time_ns() // 1_000_000
+        response = await self._cluster.client.send(leader, request, held_seconds=wait_ms / 1000)
         check(getattr(response, "error_code", 0), topic)
         if not response.topics:
-            # That is how a broker answers a client that is over its quota.
+            # That is how a broker answers a client that is over its quota, whatever is waiting.
             return b"", ()
         _, code, written_end, stable_end, _, aborted, *_, data = response.topics[0][1][0]
         if code == errors.OffsetOutOfRangeError.errno:
@@ -71,7 +77,7 @@ class PartitionReader:
             # Retrying a deleted topic would read its next namesake from this one's position.
             await self._cluster.partitions_of(topic)
         check(code, topic)
-        self._end, self._written_end = stable_end, written_end
+        self._end, self._written_end, self._asked_at = stable_end, written_end, asked_at
         return data or b"", aborted or ()
 
 

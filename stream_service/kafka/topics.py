@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from stream_service.catalog.models import Deployment
+from stream_service.kafka.protocol import Config
 from stream_service.streaming.bundles import MESSAGE_BYTES
 from stream_service.streaming.records import CANDIDATES, JOIN, PROBLEMS, SINK, Accepts
 from transform_core.limits import MIB
 from transform_core.objects import Stream
-
-Config = Mapping[str, str | int]
 
 _FOR_GOOD: Config = {
     "cleanup.policy": "delete",

@@ -6,11 +6,11 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import IllegalOperation
 from aiokafka.producer import sender
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
+from stream_service.kafka.client import Producer
 from stream_service.kafka.connection import REQUEST_SECONDS, Connection, close
 from stream_service.kafka.pack import RecordBatch
 
@@ -26,7 +26,7 @@ sender.BACKOFF_OVERRIDE = 0.003
 class Writer:
     """After any error, close it and open another: an abort may never reach the broker."""
 
-    def __init__(self, producer: AIOKafkaProducer) -> None:
+    def __init__(self, producer: Producer) -> None:
         self._producer = producer
         self._sent = 0
 
@@ -36,8 +36,8 @@ class Writer:
         cls, connection: Connection, transactional_id: str, seconds: int = _TRANSACTION_SECONDS
     ) -> AsyncIterator[Writer]:
         """Fences any earlier writer with this id, and settles its open transaction."""
-        producer = AIOKafkaProducer(
-            **connection.options, transactional_id=transactional_id, transaction_timeout_ms=seconds * 1000
+        producer = Producer(
+            connection.options, transactional_id=transactional_id, transaction_timeout_ms=seconds * 1000
         )
         try:
             await connection.reach(producer.client.bootstrap())
@@ -102,7 +102,7 @@ async def fence(connection: Connection, transactional_id: str) -> None:
         pass
 
 
-async def _abandon(producer: AIOKafkaProducer) -> None:
+async def _abandon(producer: Producer) -> None:
     """Stops at once. `producer.stop()` would flush, and its tasks retry for ever while the broker is away."""
 
     async def refuse(*_: object, **__: object) -> None:

@@ -47,8 +47,7 @@ async def isolated_settings(kafka: str) -> AsyncIterator[Settings]:
             )
         finally:
             async with Cluster.open(Connection(kafka, config)) as cluster:
-                topics = (await cluster.client.fetch_all_metadata()).topics()
-                await cluster.delete([topic for topic in topics if topic.startswith(prefix)])
+                await cluster.delete([topic for topic in await cluster.topics(None) if topic.startswith(prefix)])
 
 
 @asynccontextmanager
