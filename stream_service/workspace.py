@@ -26,6 +26,7 @@ from stream_service.deploy.succession import Succession
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.operations import (
+    console,
     diagrams,
     explore,
     history,
@@ -263,6 +264,10 @@ class Workspace:
 
     async def status(self) -> status.Status:
         return await status.status(self._visible(), self._catalog, self.settings)
+
+    async def console(self, url: str | None = None) -> str:
+        """A sign-in link that works once, for a worker's console or the one at this URL."""
+        return await asyncio.to_thread(console.sign_in_link, url, self._catalog)
 
     async def show(self, name: str, *, version: int | None = None) -> Sequence[show.Description]:
         if version is not None:

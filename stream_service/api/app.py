@@ -18,7 +18,6 @@ from stream_service.api.gate import Gate
 from stream_service.api.metrics import exposition
 from stream_service.api.routes import monitoring, objects, runs, transforms
 from stream_service.api.service import Service
-from stream_service.catalog.tokens import Token
 from transform_core import limits
 from transform_core.errors import WeirError
 
@@ -29,8 +28,7 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(service: Service, own_token: Token, is_healthy: Callable[[], bool]) -> FastAPI:
-    """`own_token` opens this worker alone, and is in no catalog."""
+def create_app(service: Service, is_healthy: Callable[[], bool]) -> FastAPI:
     # The documentation pages would load their scripts from a CDN.
     app = FastAPI(
         title="Weir",
@@ -59,11 +57,8 @@ def create_app(service: Service, own_token: Token, is_healthy: Callable[[], bool
         text = exposition(await caller.ask(lambda workspace: workspace.status()))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    def find_token(secret: str) -> Token | None:
-        return own_token if own_token.is_opened_by(secret) else service.workspace.tokens.opened_by(secret)
-
     app.exception_handler(WeirError)(lambda _, error: answers.weir_error(error))
     app.exception_handler(HTTPException)(lambda _, error: answers.http_error(error))
     app.exception_handler(RequestValidationError)(lambda _, error: answers.malformed(error))
-    app.add_middleware(Gate, find_token=find_token)
+    app.add_middleware(Gate, find_token=service.workspace.tokens.opened_by)
     return app

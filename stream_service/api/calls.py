@@ -48,6 +48,10 @@ async def problems(workspace: Workspace, name: str, limit: int) -> bytes:
     return encode(rows(found.take(range(len(found))[::-1]), limit))
 
 
+async def drop(workspace: Workspace, name: str) -> bool:
+    return await workspace.drop(name)
+
+
 async def run(workspace: Workspace, name: str, **arguments: Any) -> None:
     await workspace.run(name, **arguments)
 

@@ -6,41 +6,37 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass, field
-from datetime import timedelta
+from dataclasses import dataclass
 
 import uvicorn
 
 from stream_service.api.app import create_app
 from stream_service.api.service import Service
-from stream_service.catalog.access import EVERYTHING
-from stream_service.catalog.tokens import Token
 from stream_service.settings import Settings
 from stream_service.workspace import Workspace
 from transform_core import limits
 from transform_core.errors import Unavailable
 
-_SIGN_IN_LIFETIME = timedelta(hours=12)
 _STOP_SECONDS = 5
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where a worker answers. `token` is an admin's, for this worker alone."""
+    """Where a worker answers."""
 
     host: str
     port: int
-    token: str = field(repr=False)
 
     @property
     def url(self) -> str:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        """From this machine."""
+        host = _LOOPBACK_OF.get(self.host, self.host)
         return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
 
     @property
-    def sign_in_link(self) -> str:
-        # A browser sends no fragment, so no proxy logs it.
-        return f"{self.url}/#token={self.token}"
+    def is_on_all_addresses(self) -> bool:
+        return self.host in _LOOPBACK_OF
 
 
 class _Server(uvicorn.Server):
@@ -51,13 +47,12 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serve_http(settings: Settings, host: str, port: int, is_healthy: Callable[[], bool]) -> AsyncIterator[Site]:
-    token, secret = Token.make("local-admin", EVERYTHING, _SIGN_IN_LIFETIME)
     with _listen(host, port) as listener:
-        site = Site(listener.getsockname()[0], listener.getsockname()[1], secret)
+        site = Site(listener.getsockname()[0], listener.getsockname()[1])
         async with Workspace(settings, timeout=limits.REQUEST_SECONDS) as workspace:
             service = Service(workspace)
             config = uvicorn.Config(
-                create_app(service, token, is_healthy),
+                create_app(service, is_healthy),
                 log_config=None,
                 access_log=False,
                 lifespan="off",

@@ -131,6 +131,10 @@ class Done(BaseModel):
     message: str
 
 
+class Session(BaseModel):
+    token: str
+
+
 class Me(BaseModel):
     name: str
     role: Role

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from stream_service.catalog import tables
-from stream_service.catalog.database import catalog_url, is_absent, open_database, put, transaction
+from stream_service.catalog.database import Change, Database
 from stream_service.catalog.models import BatchVersion, Deployment, Entry, StoredStream, StoredTable, WorkerInfo
 from stream_service.catalog.runs import History
 from stream_service.catalog.snapshot import Snapshot
@@ -31,22 +30,19 @@ class Catalog:
     """Reading an absent catalog gives an empty one, and creates nothing."""
 
     def __init__(self, settings: Settings) -> None:
-        self._url = catalog_url(settings)
-        self._engine: sa.Engine | None = None
-        self._opening = threading.Lock()
+        self._database = Database(settings)
         self._snapshot = Snapshot()
-        self.history = History(self._transaction)
-        self.tokens = Tokens(self._transaction)
+        self.history = History(self._database)
+        self.tokens = Tokens(self._database)
 
     def close(self) -> None:
-        if self._engine:
-            self._engine.dispose()
+        self._database.close()
 
     def snapshot(self) -> Snapshot:
         # Another thread may put an older one in the cache meanwhile.
         snapshot = self._snapshot
-        while not self._absent():
-            with self._transaction() as connection:
+        while not self._database.is_absent:
+            with self._database.reading() as connection:
                 number = _revision(connection)
                 if number == snapshot.revision:
                     break
@@ -58,7 +54,7 @@ class Catalog:
         return snapshot
 
     def turn(self, at: str = "deploy", waiting: Callable[[], None] = lambda: None) -> AbstractAsyncContextManager[None]:
-        return take_turn(self._open(), at, waiting)
+        return take_turn(self._database.engine(), at, waiting)
 
     def save(self, entry: Entry) -> None:
         """For one who has the turn, so that nothing else can have touched the entry."""
@@ -86,55 +82,40 @@ class Catalog:
     def started_tasks(self, lineage: str) -> dict[str, int]:
         """With how far each has retried its problem records."""
         query = sa.select(tables.started.c.task, tables.started.c.retried_to).filter_by(lineage=lineage)
-        with self._transaction() as connection:
+        with self._database.reading() as connection:
             return dict(map(tuple, connection.execute(query)))
 
     def mark_started(self, lineage: str, task: str, retried_to: int) -> None:
-        with self._transaction() as connection:
-            connection.execute(tables.started.delete().filter_by(lineage=lineage, task=task))
-            connection.execute(tables.started.insert().values(lineage=lineage, task=task, retried_to=retried_to))
+        self._database.write(self._database.upsert(tables.started, lineage=lineage, task=task, retried_to=retried_to))
 
     def heartbeat(self, worker: WorkerInfo) -> None:
         # The database's clock is the only one that all workers share.
-        with self._transaction() as connection:
-            put(connection, tables.workers, worker.id, body=worker.model_dump_json(), seen_at=sa.func.now())
+        row = {"id": worker.id, "body": worker.model_dump_json(), "seen_at": sa.func.now()}
+        self._database.write(self._database.upsert(tables.workers, **row))
 
     def sign_off(self, worker_id: str) -> None:
-        with self._transaction() as connection:
-            connection.execute(tables.workers.delete().filter_by(id=worker_id))
+        self._database.write(tables.workers.delete().filter_by(id=worker_id))
 
     def workers(self) -> list[WorkerInfo]:
-        if self._absent():
+        if self._database.is_absent:
             return []
-        with self._transaction() as connection:
+        with self._database.reading() as connection:
             rows = connection.execute(sa.select(tables.workers, sa.func.now()).order_by(tables.workers.c.id))
             return [WorkerInfo.model_validate_json(body) for _, body, seen, now in rows if now - seen <= WORKER_TIMEOUT]
 
     def _try_commit(self, base: Snapshot, save: Sequence[Entry], remove: Sequence[Entry]) -> bool:
-        with self._transaction() as connection:
-            advance = tables.revision.update().filter_by(number=base.revision).values(number=base.revision + 1)
-            if not connection.execute(advance).rowcount:
-                return False
-            for entry in save:
-                put(connection, *_home(entry), body=entry.model_dump_json())
-            for entry in remove:
-                table, key = _home(entry)
-                connection.execute(table.delete().filter_by(id=key))
-                # Otherwise its successor still needs to know which tasks have started.
-                if isinstance(entry, Deployment) and not entry.handed_over:
-                    connection.execute(tables.started.delete().filter_by(lineage=entry.lineage))
-        return True
-
-    def _absent(self) -> bool:
-        return self._engine is None and is_absent(self._url)
-
-    def _transaction(self) -> AbstractContextManager[sa.Connection]:
-        return transaction(self._open())
-
-    def _open(self) -> sa.Engine:
-        with self._opening:
-            self._engine = self._engine or open_database(self._url)
-            return self._engine
+        changes: list[Change] = []
+        for entry in save:
+            table, key = _home(entry)
+            changes.append(self._database.upsert(table, id=key, body=entry.model_dump_json()))
+        for entry in remove:
+            table, key = _home(entry)
+            changes.append(table.delete().filter_by(id=key))
+            # Otherwise its successor still needs to know which tasks have started.
+            if isinstance(entry, Deployment) and not entry.handed_over:
+                changes.append(tables.started.delete().filter_by(lineage=entry.lineage))
+        advance = tables.revision.update().filter_by(number=base.revision).values(number=base.revision + 1)
+        return self._database.write(advance, *changes)
 
 
 def _revision(connection: sa.Connection) -> int:

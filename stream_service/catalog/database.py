@@ -1,23 +1,94 @@
-"""Opens the catalog's database, and brings its tables up to date."""
+"""The catalog's database: opening it, bringing it up to date, and its transactions."""
 
 from __future__ import annotations
 
 import re
+import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from stream_service.catalog.sqlite_writer import LOCK_SECONDS, SqliteWriter, Statement
 from stream_service.catalog.tables import VERSION
 from stream_service.settings import Settings
 from transform_core.errors import Refused, Unavailable
 
+Change = sa.Insert | sa.Update | sa.Delete
+
 _MIGRATION_LOCK = 0x77656972
 
 
-def catalog_url(settings: Settings) -> sa.URL:
+class Database:
+    """It is opened when it is first used.
+
+    One from an earlier Weir is read as it is, and migrated by the first write. So a new Weir can look at a workspace
+    while the old one still runs it.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._url = _catalog_url(settings)
+        self._engine: sa.Engine | None = None
+        self._is_current = False
+        self._opening = threading.Lock()
+        self._sqlite = SqliteWriter(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether opening it would create a file."""
+        return self._engine is None and self._sqlite is not None and not Path(self._url.database or "").exists()
+
+    def engine(self, to_write: bool = False) -> sa.Engine:
+        with self._opening:
+            if self._engine is None:
+                engine = _create_engine(self._url)
+                with _transaction(engine) as connection:
+                    version = _version(connection)
+                if version is None:
+                    _migrate(engine)
+                self._engine, self._is_current = engine, version in (None, VERSION)
+            if to_write and not self._is_current:
+                _migrate(self._engine)
+                self._is_current = True
+            return self._engine
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.dispose()
+        if self._sqlite:
+            self._sqlite.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with _transaction(self.engine()) as connection:
+            yield connection
+
+    def write(self, first: Change, *rest: Change) -> bool:
+        """Makes the changes in one transaction. If the first touches no row, it makes none, and gives False."""
+        engine = self.engine(to_write=True)
+        if self._sqlite:
+            with explained(engine):
+                return self._sqlite.write([_compiled(change, engine.dialect) for change in (first, *rest)])
+        with _transaction(engine) as connection:
+            if not connection.execute(first, execution_options={"preserve_rowcount": True}).rowcount:
+                return False
+            for change in rest:
+                connection.execute(change)
+        return True
+
+    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+        """One that can say what happens on a conflict."""
+        return sqlite.insert(table) if self._sqlite else postgresql.insert(table)
+
+    def upsert(self, table: sa.Table, **values: object) -> Change:
+        return self.insert(table).values(values).on_conflict_do_update(index_elements=table.primary_key, set_=values)
+
+
+def _catalog_url(settings: Settings) -> sa.URL:
     if settings.catalog is None:
         return sa.URL.create("sqlite", database=str(settings.home / "catalog.db"))
     try:
@@ -34,34 +105,20 @@ def catalog_url(settings: Settings) -> sa.URL:
     return url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
 
 
-def is_absent(url: sa.URL) -> bool:
-    """Whether opening it would create a file."""
-    return url.get_backend_name() == "sqlite" and not Path(url.database or "").exists()
-
-
-def open_database(url: sa.URL) -> sa.Engine:
+def _create_engine(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() == "sqlite":
         Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
-        engine = sa.create_engine(url, connect_args={"timeout": 30})
-    else:
-        try:
-            # A frozen worker mustn't keep its locks.
-            arguments = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=10s"}
-            engine = sa.create_engine(url, connect_args=arguments, pool_pre_ping=True)
-        except ImportError:
-            raise Unavailable(
-                "PostgreSQL's driver isn't installed.", "Install Weir with its [postgres] extra."
-            ) from None
-    with transaction(engine) as connection:
-        current = _version(connection)
-    if current != VERSION:
-        with transaction(engine) as connection:
-            _migrate(connection)
-    return engine
+        return sa.create_engine(url, connect_args={"timeout": LOCK_SECONDS})
+    try:
+        # A frozen worker mustn't keep its locks.
+        arguments = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=10s"}
+        return sa.create_engine(url, connect_args=arguments, pool_pre_ping=True)
+    except ImportError:
+        raise Unavailable("PostgreSQL's driver isn't installed.", "Install Weir with its [postgres] extra.") from None
 
 
 @contextmanager
-def transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
+def _transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
     with explained(engine), engine.begin() as connection:
         yield connection
 
@@ -70,16 +127,21 @@ def transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
 def explained(engine: sa.Engine) -> Iterator[None]:
     try:
         yield
-    except DBAPIError as error:
+    except (DBAPIError, sqlite3.Error) as error:
         # The query string could hold a password too.
         shown = engine.url.set(query={}).render_as_string(hide_password=True)
-        cause = " ".join(str(error.orig).split())
+        cause = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
         raise Unavailable(f"the catalog at {shown} can't be used: {cause}") from None
 
 
-def put(connection: sa.Connection, table: sa.Table, key: str, **values: object) -> None:
-    if not connection.execute(table.update().filter_by(id=key).values(**values)).rowcount:
-        connection.execute(table.insert().values(id=key, **values))
+def _compiled(change: Change, dialect: sa.Dialect) -> Statement:
+    """With its values as the driver takes them."""
+    compiled = change.compile(dialect=dialect)
+    values, parameters = compiled.params, []
+    for name in compiled.positiontup or ():
+        convert = compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect)
+        parameters.append(convert(values[name]) if convert else values[name])
+    return str(compiled), parameters
 
 
 def _version(connection: sa.Connection) -> str | None:
@@ -91,14 +153,15 @@ def _version(connection: sa.Connection) -> str | None:
     return version
 
 
-def _migrate(connection: sa.Connection) -> None:
+def _migrate(engine: sa.Engine) -> None:
     # Alembic is slow to import, and is needed once.
     from alembic import command
     from alembic.config import Config
 
     # Several processes may start at once, and take turns.
-    is_sqlite = connection.dialect.name == "sqlite"
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "stream_service.catalog:migrations")
-    command.upgrade(config, "head")
+    lock = "BEGIN IMMEDIATE" if engine.dialect.name == "sqlite" else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+    with _transaction(engine) as connection:
+        connection.exec_driver_sql(lock)
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "stream_service.catalog:migrations")
+        command.upgrade(config, "head")

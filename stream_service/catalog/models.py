@@ -140,6 +140,9 @@ class WorkerInfo(Frozen):
     host: str
     pid: int
     port: int | None = None
+    # Its console's, from its own machine. On all addresses, others reach that by `host`.
+    url: str | None = None
+    is_on_all_addresses: bool = False
     # By deployment id: why the worker is retrying.
     troubles: dict[str, str] = Field(default_factory=dict)
 

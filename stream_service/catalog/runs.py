@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -14,7 +13,7 @@ from pydantic import Field
 
 from batch.runs.report import Report
 from stream_service.catalog import tables
-from stream_service.catalog.database import put
+from stream_service.catalog.database import Database
 
 RUN_ID = r"\d{8}-\d{6}-[0-9a-f]+"
 RunState = Literal["running", "succeeded", "failed", "cancelled", "interrupted"]
@@ -41,22 +40,19 @@ class RunRecord(Report):
 
 
 class History:
-    def __init__(self, transaction: Callable[[], AbstractContextManager[sa.Connection]]) -> None:
-        self._transaction = transaction
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def save(self, run: RunRecord) -> None:
-        with self._transaction() as connection:
-            fields = {
-                "transform": run.transform.lower(),
-                **{name: getattr(run, name) for name in ("state", "trigger", "started_at", *COSTS)},
-            }
-            put(connection, tables.runs, run.run_id, body=run.model_dump_json(), **fields)
+        fields = {name: getattr(run, name) for name in ("state", "trigger", "started_at", *COSTS)}
+        fields |= {"id": run.run_id, "transform": run.transform.lower(), "body": run.model_dump_json()}
+        self._database.write(self._database.upsert(tables.runs, **fields))
 
     def find(self, most: int | None = None, among: Collection[str] | None = None, **where: str) -> list[RunRecord]:
         """Newest first, by `id`, `transform`, `state` or `trigger`. Transforms are named by their ids."""
         query = sa.select(tables.runs.c.body).filter_by(**where).order_by(tables.runs.c.started_at.desc()).limit(most)
         query = query if among is None else query.where(tables.runs.c.transform.in_(among))
-        with self._transaction() as connection:
+        with self._database.reading() as connection:
             return [RunRecord.model_validate_json(body) for body in connection.scalars(query)]
 
     def totals(self, among: Collection[str]) -> list[dict[str, object]]:
@@ -64,18 +60,17 @@ class History:
         runs = tables.runs.c
         sums = (sa.cast(sa.func.sum(runs[name]), runs[name].type).label(name) for name in COSTS)
         query = sa.select(runs.transform, sa.func.count().label("runs"), *sums).where(runs.transform.in_(among))
-        with self._transaction() as connection:
+        with self._database.reading() as connection:
             return [
                 dict(row)
                 for row in connection.execute(query.group_by(runs.transform).order_by(runs.transform)).mappings()
             ]
 
     def ask_to_cancel(self, run_id: str) -> None:
-        with self._transaction() as connection:
-            connection.execute(tables.runs.update().filter_by(id=run_id).values(cancel=True))
+        self._database.write(tables.runs.update().filter_by(id=run_id).values(cancel=True))
 
     def is_cancelled(self, run_id: str) -> bool:
-        with self._transaction() as connection:
+        with self._database.reading() as connection:
             return bool(connection.scalar(sa.select(tables.runs.c.cancel).filter_by(id=run_id)))
 
 

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from typing import Literal
 
 import sqlalchemy as sa
 
 from stream_service.catalog import tables
-from stream_service.catalog.access import Access
-from transform_core.errors import NotFound, Refused, nearest
+from stream_service.catalog.access import EVERYTHING, Access
+from stream_service.catalog.database import Database
+from transform_core.errors import Denied, NotFound, Refused, nearest
 from transform_core.types import Frozen
+
+# A link's token works once, and the console trades it for a session's.
+Kind = Literal["api", "link", "session"]
+
+LINK_LIFETIME = timedelta(minutes=15)
+_SESSION_LIFETIME = timedelta(hours=12)
 
 
 class Token(Frozen):
@@ -24,22 +30,16 @@ class Token(Frozen):
     digest: str
     created_at: datetime
     expires_at: datetime | None = None
+    kind: Kind = "api"
 
-    @classmethod
-    def make(cls, name: str, access: Access, lifetime: timedelta | None) -> tuple[Token, str]:
-        """With its secret."""
-        secret, now = f"weir_{secrets.token_urlsafe(32)}", datetime.now(UTC)
-        expires_at = None if lifetime is None else now + lifetime
-        return cls(name=name, access=access, digest=_digest(secret), created_at=now, expires_at=expires_at), secret
-
-    def is_opened_by(self, secret: str) -> bool:
-        is_current = self.expires_at is None or datetime.now(UTC) < self.expires_at
-        return secrets.compare_digest(self.digest, _digest(secret)) and is_current
+    @property
+    def is_current(self) -> bool:
+        return self.expires_at is None or datetime.now(UTC) < self.expires_at
 
 
 class Tokens:
-    def __init__(self, transaction: Callable[[], AbstractContextManager[sa.Connection]]) -> None:
-        self._transaction = transaction
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def create(self, name: str, access: Access, lifetime: timedelta | None = None) -> str:
         """Gives the secret, which can't be had again."""
@@ -47,18 +47,26 @@ class Tokens:
             raise Refused("a token's name is up to 64 letters, digits, dots, dashes and @ signs.")
         if access.role == "admin" and access.spaces is not None:
             raise Refused("an admin can run Python on the server, and so has every data space.", "Name no space.")
-        token, secret = Token.make(name, access, lifetime)
-        with self._transaction() as connection:
-            if connection.scalar(sa.select(tables.tokens.c.id).filter_by(id=name.lower())):
-                raise Refused(f"there is a token {name} already.", "Revoke it, or choose another name.")
-            row = {"id": name.lower(), "digest": token.digest, "body": token.model_dump_json()}
-            connection.execute(tables.tokens.insert().values(row))
-        return secret
+        return self._store(name, access, lifetime, "api")
+
+    def sign_in_link(self, url: str) -> str:
+        """It lets one browser into the console at that URL, as an admin."""
+        for old in self.all():
+            if old.kind != "api" and not old.is_current:
+                self._remove(old.name)
+        secret = self._store(f"console-{secrets.token_hex(4)}", EVERYTHING, LINK_LIFETIME, "link")
+        # A browser sends no fragment, so no proxy logs it.
+        return f"{url.rstrip('/')}/#token={secret}"
+
+    def start_session(self, link: Token) -> str:
+        """The secret of the token that takes a used link's place."""
+        if link.kind != "link":
+            raise Denied("only a sign-in link starts a session.", "`weir console` prints one.")
+        return self._store(link.name, link.access, _SESSION_LIFETIME, "session")
 
     def revoke(self, name: str) -> None:
-        with self._transaction() as connection:
-            if connection.execute(tables.tokens.delete().filter_by(id=name.lower())).rowcount:
-                return
+        if self._remove(name):
+            return
         # The name isn't repeated: it may be the secret, pasted by mistake.
         way_out = nearest(name, [token.name for token in self.all()], "`weir token list` shows the names.")
         raise NotFound("there is no token of that name.", way_out)
@@ -67,11 +75,30 @@ class Tokens:
         return self._select()
 
     def opened_by(self, secret: str) -> Token | None:
-        return next((token for token in self._select(digest=_digest(secret)) if token.is_opened_by(secret)), None)
+        """This uses a link's token up."""
+        for token in self._select(digest=_digest(secret)):
+            using_up = tables.tokens.delete().filter_by(digest=token.digest)
+            if token.is_current and (token.kind != "link" or self._database.write(using_up)):
+                return token
+        return None
+
+    def _store(self, name: str, access: Access, lifetime: timedelta | None, kind: Kind) -> str:
+        secret, now = f"weir_{secrets.token_urlsafe(32)}", datetime.now(UTC)
+        expires_at = None if lifetime is None else now + lifetime
+        token = Token(
+            name=name, access=access, digest=_digest(secret), created_at=now, expires_at=expires_at, kind=kind
+        )
+        row = {"id": name.lower(), "digest": token.digest, "body": token.model_dump_json()}
+        if not self._database.write(self._database.insert(tables.tokens).values(row).on_conflict_do_nothing()):
+            raise Refused(f"there is a token {name} already.", "Revoke it, or choose another name.")
+        return secret
+
+    def _remove(self, name: str) -> bool:
+        return self._database.write(tables.tokens.delete().filter_by(id=name.lower()))
 
     def _select(self, **where: str) -> list[Token]:
         query = sa.select(tables.tokens.c.body).filter_by(**where).order_by(tables.tokens.c.id)
-        with self._transaction() as connection:
+        with self._database.reading() as connection:
             return [Token.model_validate_json(body) for body in connection.scalars(query)]
 
 

@@ -16,7 +16,7 @@ from transform_core.errors import WeirError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for _command in (
-    *(serve.demo, serve.serve, define.check, define.preview, define.test, define.deploy, define.import_),
+    *(serve.demo, serve.serve, serve.console, define.check, define.preview, define.test, define.deploy, define.import_),
     *(rows.publish, batch.load, batch.run, batch.runs, rows.query, rows.problems),
     *(inspect.status, inspect.list_, inspect.show),
     *(manage.pause, manage.resume, manage.delete, manage.drop, batch.cancel, batch.vacuum),

@@ -1,4 +1,4 @@
-"""Commands that run a worker: serve and demo."""
+"""Commands about a worker: serve, console and demo."""
 
 import asyncio
 import gc
@@ -7,12 +7,12 @@ import signal
 import sys
 from collections.abc import Coroutine
 from contextlib import suppress
-from ipaddress import ip_address
 from typing import Annotated, Literal
 
 import typer
 
-from stream_service.cli.session import ProgressBar
+from stream_service.cli.output import say
+from stream_service.cli.session import ProgressBar, in_workspace
 
 
 def serve(
@@ -26,6 +26,7 @@ def serve(
     """
     from stream_service.worker import Worker
     from stream_service.worker.allocator import keep_freed_memory
+    from stream_service.workspace import Workspace
 
     async def work() -> None:
         with ProgressBar() as bar:
@@ -34,8 +35,10 @@ def serve(
                 site = worker.site
                 assert site
                 # Whoever reads a server's collected output mustn't become its admin.
-                is_private = ip_address(site.host).is_loopback or sys.stdout.isatty()
-                way_in = site.sign_in_link if is_private else f"{site.url}/  with a token from `weir token create`"
+                way_in = f"{site.url}/  with a link from `weir console`"
+                if sys.stdout.isatty():
+                    async with Workspace(worker.settings) as workspace:
+                        way_in = f"{await workspace.console(site.url)}  (once; `weir console` prints another link)"
                 print(f"ready  kafka {worker.kafka}  health {site.url}/healthz\nsign in at {way_in}", flush=True)
                 try:
                     await asyncio.Event().wait()
@@ -45,6 +48,14 @@ def serve(
     _start_log(log_format)
     keep_freed_memory()
     _until_signalled(work())
+
+
+def console(
+    url: Annotated[str | None, typer.Option(help="Where browsers reach the console. By default, a worker's.")] = None,
+) -> None:
+    """Print a link that signs one browser in to the console, as an admin."""
+    print(in_workspace(lambda workspace: workspace.console(url)))
+    say("It works once, within 15 minutes.")
 
 
 def demo() -> None:

@@ -1,6 +1,6 @@
 // Signs in, draws the frame, and shows the page that the address names.
 
-import { get, session } from "./api.js";
+import { get, post, session } from "./api.js";
 import { fill, h, region } from "./dom.js";
 import { dataPage } from "./pages/data.js";
 import { editorPage } from "./pages/editor.js";
@@ -28,6 +28,11 @@ async function show() {
   if (location.hash.startsWith("#token=")) {
     [session.token, session.me] = [location.hash.slice("#token=".length), null];
     history.replaceState(null, "", "#/lineage");
+    // A sign-in link works once. Any other token is refused here, and used as it is.
+    await post("session").then(
+      ({ token }) => (session.token = token),
+      () => {},
+    );
   }
   try {
     session.me ??= session.token && (await get("me"));
@@ -95,14 +100,14 @@ function signIn(error) {
   const input = h("input", { type: "password", id: "token", placeholder: "weir_…", autocomplete: "off" });
   const report = h(
     "div",
-    error && failure(error.status === 401 ? { message: "That token isn't valid, or has expired." } : error),
+    error && failure(error.status === 401 ? { message: "That token or link isn't valid, has been used, or has expired." } : error),
   );
   const button = action("Sign in", report, () => ((session.token = input.value.trim()), show()), ".primary");
   input.addEventListener("keydown", (event) => event.key === "Enter" && button.click());
   const help = h(
     "p.note",
     "Open the link that ",
-    h("code", "weir serve"),
+    h("code", "weir console"),
     " prints, or paste a token from ",
     h("code", "weir token create"),
     ".",

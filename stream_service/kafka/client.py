@@ -130,6 +130,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
     def _watching(self, held_seconds: float) -> Iterator[None]:
         """Refreshes the metadata while an answer is overdue. That fails the request once its broker is given up."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def overdue() -> None:
             nonlocal timer

@@ -31,7 +31,7 @@ from stream_service.kafka.writer import Writer
 from stream_service.streaming.bundles import ROW_BYTES
 from stream_service.streaming.elect import Elect
 from stream_service.streaming.plan import Plan, Stage
-from stream_service.streaming.records import CANDIDATES, SINK, TARGET, Operator, Step, Surroundings
+from stream_service.streaming.records import CANDIDATES, SINK, TARGET, Operator, Records, Step, Surroundings
 from stream_service.streaming.state.state import State
 from stream_service.streaming.state.stores import MemoryStore, RocksStore
 

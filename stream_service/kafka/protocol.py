@@ -31,6 +31,7 @@ Config = Mapping[str, str | int]
 _TEXT, _NUMBERS, _TAGS = CompactString("utf-8"), CompactArray(Int32), ("tags", TaggedFields)
 _THROTTLE, _CODE, _MESSAGE = ("throttle_time_ms", Int32), ("error_code", Int16), ("message", _TEXT)
 _NO_ID = "A" * 22
+_NO_TAGS: dict[int, bytes] = {}
 _SET = 0
 
 
@@ -108,8 +109,8 @@ _Metadata = _request(
 
 def metadata(topics: Iterable[str] | None) -> Any:
     """With the topics' ids. It creates none. None is all of them."""
-    named = None if topics is None else [(_NO_ID, topic, {}) for topic in topics]
-    return _OneVersion(_Metadata(named, False, False, False, {}))
+    named = None if topics is None else [(_NO_ID, topic, _NO_TAGS) for topic in topics]
+    return _OneVersion(_Metadata(named, False, False, False, _NO_TAGS))
 
 
 _OffsetFetch = _request(
@@ -128,7 +129,9 @@ _OffsetFetch = _request(
 
 
 def offset_fetch(group: str, partitions: Mapping[str, list[int]], stable: bool) -> Any:
-    return _OneVersion(_OffsetFetch(group, [(topic, own, {}) for topic, own in partitions.items()], stable, {}))
+    return _OneVersion(
+        _OffsetFetch(group, [(topic, own, _NO_TAGS) for topic, own in partitions.items()], stable, _NO_TAGS)
+    )
 
 
 _CreateTopics = _request(
@@ -159,8 +162,10 @@ _CreateTopics = _request(
 
 def create_topic(topic: str, partitions: int, replicas: int, config: Config, timeout_ms: int, dry_run: bool) -> Any:
     """Its response says how many replicas the topic gets. With -1, that is the broker's default."""
-    entries = [(name, str(value), {}) for name, value in config.items()]
-    return _OneVersion(_CreateTopics([(topic, partitions, replicas, [], entries, {})], timeout_ms, dry_run, {}))
+    entries = [(name, str(value), _NO_TAGS) for name, value in config.items()]
+    return _OneVersion(
+        _CreateTopics([(topic, partitions, replicas, [], entries, _NO_TAGS)], timeout_ms, dry_run, _NO_TAGS)
+    )
 
 
 _AlterConfigs = _request(
@@ -180,5 +185,5 @@ _AlterConfigs = _request(
 
 def alter_config(topic: str, config: Config) -> Any:
     """Leaves the topic's other settings as they are."""
-    entries = [(name, _SET, str(value), {}) for name, value in config.items()]
-    return _OneVersion(_AlterConfigs([(TOPIC_RESOURCE, topic, entries, {})], False, {}))
+    entries = [(name, _SET, str(value), _NO_TAGS) for name, value in config.items()]
+    return _OneVersion(_AlterConfigs([(TOPIC_RESOURCE, topic, entries, _NO_TAGS)], False, _NO_TAGS))

@@ -108,7 +108,7 @@ async def _abandon(producer: Producer) -> None:
     async def refuse(*_: object, **__: object) -> None:
         raise asyncio.CancelledError
 
-    producer.client.send = producer.client.ready = refuse
+    producer.client.send = producer.client.ready = refuse  # type: ignore[method-assign]
     producer._closed = True
     task = producer._sender.sender_task
     if task is not None:

@@ -83,7 +83,7 @@ class Worker:
             connection = await self._find_kafka()
             async with connection.client():
                 pass
-            me = WorkerInfo(id=seat.id, host=socket.gethostname(), pid=os.getpid(), port=self.port)
+            me = self._info(seat)
             supervisor = Supervisor(catalog, me, connection, seat.folder / "state", self.settings.stores)
             self.scheduler = scheduler = Scheduler(catalog, self.settings, seat.id, lambda: supervisor.peers)
             await supervisor.heartbeat()
@@ -98,6 +98,16 @@ class Worker:
 
     async def __aexit__(self, *_: object) -> None:
         await self._exit.aclose()
+
+    def _info(self, seat: Seat) -> WorkerInfo:
+        return WorkerInfo(
+            id=seat.id,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            port=self.port,
+            url=self.site.url if self.site else None,
+            is_on_all_addresses=bool(self.site and self.site.is_on_all_addresses),
+        )
 
     def _host(self, supervisor: Supervisor, scheduler: Scheduler, seat: Seat) -> faust.App:
         async def watch_kafka() -> None:

@@ -14,7 +14,8 @@ class Served:
     def __init__(self, worker, workspace):
         self.site, self.weir = worker.site, workspace
         self.clients = []
-        self.admin = self.client(self.site.token)
+        self.admin_token = workspace.tokens.create("owner", Access(role="admin"))
+        self.admin = self.client(self.admin_token)
 
     def token(self, role, *spaces):
         name = f"{role}-{len(self.weir.tokens.all())}"

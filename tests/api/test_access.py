@@ -82,10 +82,15 @@ def statuses(answers):
 async def test_every_route_is_listed_here_and_needs_a_token(served):
     paths = (await served.admin.get("/api/openapi.json")).json()["paths"]
     described = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
-    assert described | {"GET /metrics"} == {*ROUTES, *(f"GET {path}" for path in LISTS), "GET /api/me"}
+    assert described | {"GET /metrics"} == {
+        *ROUTES,
+        *(f"GET {path}" for path in LISTS),
+        "GET /api/me",
+        "POST /api/session",
+    }
 
     revoked = served.token("admin")
-    served.weir.tokens.revoke("admin-0")
+    served.weir.tokens.revoke("admin-1")
     expired = served.weir.tokens.create("old", Access(role="admin"), timedelta(0))
     for client in map(served.client, [None, "guess", revoked, expired]):
         assert statuses(await each_route(client, "x")) == dict.fromkeys(ROUTES, 401)
@@ -189,5 +194,5 @@ async def test_only_a_hash_is_stored(served):
     token = served.token("read")
     with sqlite3.connect(served.weir.settings.home / "catalog.db") as connection:
         stored = "".join(connection.iterdump())
-    assert "read-0" in stored
-    assert token[5:] not in stored and served.site.token[5:] not in stored
+    assert "read-1" in stored
+    assert token[5:] not in stored and served.admin_token[5:] not in stored

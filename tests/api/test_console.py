@@ -24,7 +24,7 @@ async def page(served):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog))
         page.on("request", lambda request: request.url.startswith(served.site.url) or faults.append(request))
-        await page.goto(served.site.sign_in_link)
+        await page.goto(await served.weir.console())
         await expect(page.get_by_role("heading", name="Lineage")).to_be_visible()
         yield page
         await browser.close()
@@ -40,7 +40,7 @@ async def press(page, label):
 
 
 async def test_a_transform_from_the_editor_to_its_output(served, page):
-    assert served.site.token not in page.url
+    assert "token" not in page.url
     await served.weir.deploy(sql="CREATE STREAM orders (id INT, amount DECIMAL(30,2))")
     await page.get_by_role("link", name="Editor").click()
     sql = "-- 🌊\nCREATE STREAM doubled AS\nSELECT id, amonut * 2 AS twice FROM orders"

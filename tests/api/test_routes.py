@@ -97,7 +97,7 @@ async def test_a_run_is_started_watched_and_cancelled(served, tmp_path):
     gate.touch()
     second = await api.post("/api/transforms/copy/runs", json={"variables": {"least": 2}})
     run = await until_run(second, lambda run: run["state"] != "running")
-    assert (run["state"], run["rows_written"], run["trigger"]) == ("succeeded", 2, "token local-admin")
+    assert (run["state"], run["rows_written"], run["trigger"]) == ("succeeded", 2, "token owner")
     assert 'weir_last_success_timestamp_seconds{transform="copy"}' in (await api.get("/metrics")).text
 
 
@@ -153,7 +153,7 @@ async def test_schemathesis_finds_no_fault(served, tmp_path):
     await served.weir.deploy(sql=f"{ORDERS}{LARGE};{ITEMS} CREATE TABLE kinds AS SELECT kind FROM items")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{served.site.url}/api/openapi.json"]
-    command += ["--header", f"Authorization: Bearer {served.site.token}", "--checks", checks]
+    command += ["--header", f"Authorization: Bearer {served.admin_token}", "--checks", checks]
     command += ["--phases", "fuzzing", "--max-examples", "8", "--seed", "1", "--request-timeout", "120"]
     ran = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from stream_service.api import shapes
 from stream_service.api.answers import Answer
-from stream_service.api.callers import Reader
+from stream_service.api.callers import Reader, Writer
 from stream_service.api.encoding import rows
 
 router = APIRouter(tags=["monitoring"])
@@ -27,3 +27,9 @@ async def me(caller: Reader) -> shapes.Me:
     return shapes.Me(
         name=caller.token.name, role=access.role, spaces=None if access.spaces is None else sorted(access.spaces)
     )
+
+
+@router.post("/session")
+def start_session(caller: Writer) -> shapes.Session:
+    """Trades a sign-in link's token, which works once, for one that lasts 12 hours."""
+    return shapes.Session(token=caller.service.workspace.tokens.start_session(caller.token))

@@ -85,7 +85,8 @@ async def show_object(caller: Reader, name: str) -> Answer:
 @router.delete("/objects/{name:path}")
 async def drop(caller: Writer, name: str) -> shapes.Done:
     """Its topic or files go too, if Weir created them."""
-    deleted = await caller.ask(lambda workspace: workspace.drop(name))
+    # It holds the lock on deploys, which a frozen worker mustn't.
+    deleted = await caller.ask_within_limits(partial(calls.drop, name=name))
     return shapes.Done(message=f"Dropped {name}, and {'deleted' if deleted else 'left'} its rows.")
 
 

@@ -1,4 +1,4 @@
-"""Alembic's entry point. It runs in the transaction that `database.open_database` holds."""
+"""Alembic's entry point. It runs in the transaction that `database._migrate` holds."""
 
 from alembic import context
 

@@ -61,6 +61,9 @@ class LocalBroker:
                 f"{self._directory} was moved or deleted while Kafka was using it.",
                 "Start Weir again, with WEIR_HOME naming the workspace.",
             )
+        # A worker repeats this every few seconds, and frozen with the lock, would keep the others out.
+        if self._user.is_locked and (address := self.address()):
+            return address
         try:
             self._check_format()
             self._user_file.parent.mkdir(parents=True, exist_ok=True)
