@@ -120,14 +120,16 @@ class Workspace:
         plan: bool = False,
         resume: bool = False,
         rebuild: bool = False,
+        drop_expired: bool = False,
     ) -> Result:
         """A row for each change made or, with `plan`, that would be."""
         if resume and rebuild:
             raise Refused("a successor either resumes or rebuilds.", "Pass one of the two.")
+        if drop_expired and not rebuild:
+            raise Refused("--drop-expired is about a rebuild.", "Pass it with --rebuild.")
         how: Succession = "resume" if resume else "rebuild" if rebuild else None
-        return await deploy.deploy(
-            read_sources(paths, sql, files), how, plan, self._access, self._catalog, self.settings
-        )
+        sources, flags = read_sources(paths, sql, files), deploy.Flags(how, plan, drop_expired)
+        return await deploy.deploy(sources, flags, self._access, self._catalog, self.settings, self._progress)
 
     async def import_(self, file: PathLike, out: PathLike, *, target: str | None = None) -> ImportReport:
         """Writes a Salesforce definition as Weir's files. `target` is for streaming SQL, which doesn't name one."""
@@ -297,12 +299,12 @@ class Workspace:
             await lifecycle.halt(self._catalog, cluster, self._stores, found.name, "paused")
 
     async def resume(self, transform: str, *, skip: bool = False) -> Sequence[str]:
-        """With `skip`, goes past expired records or the record that paused it, and says what it passed."""
+        """With `skip`, goes past expired records, lost topics or the record that paused it, and says what it passed."""
         if isinstance(found := self._visible().transform(transform), BatchVersion):
             lifecycle.set_batch_state(self._catalog, found.name, "active")
             return []
         async with self._cluster() if skip else nullcontext() as cluster:
-            return await lifecycle.resume(self._catalog, cluster, found.name)
+            return await lifecycle.resume(self._catalog, cluster, self.settings, found.name)
 
     async def delete(self, transform: str) -> None:
         """Its target, its problem records and its runs stay."""

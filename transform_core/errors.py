@@ -128,6 +128,10 @@ class Stopped(WeirError):
     """A transform can't go on without skipping or repeating records."""
 
 
+class StateLost(Stopped):
+    """What a transform has stored is gone or unreadable. Whoever knows the transform adds the way out."""
+
+
 @contextmanager
 def collecting(errors: list[Refused]) -> Iterator[None]:
     try:

@@ -124,5 +124,9 @@ class Transform(Frozen):
         return (*self.sources, *self.lookups, self.table or self.target)
 
     @property
+    def streams_read(self) -> tuple[Stream, ...]:
+        return (*self.sources, *(each for each in self.lookups if isinstance(each, Stream)))
+
+    @property
     def flow(self) -> str:
         return f"{', '.join(source.name for source in (*self.sources, *self.lookups))} → {self.target.name}"

@@ -24,6 +24,14 @@ class StoredStream(Frozen):
     stream: Stream
     # Weir never deletes a topic that it didn't create.
     created_topic: bool
+    # Of the topic that it was deployed with. Version 1 of the catalog has none.
+    topic_id: str | None = None
+    # The topic that marks this one as the workspace's target.
+    claim: str | None = None
+
+    def owns(self, topic_id: str) -> bool:
+        """Whether Weir created the topic with this id, and not only an earlier one of its name."""
+        return self.created_topic and self.topic_id in (None, topic_id)
 
 
 class StoredTable(Frozen):
@@ -83,6 +91,8 @@ class Deployment(Frozen):
     retry_until: int = 0
     # Those of the forgotten deployments of its lineage, whose records its problem topic may still hold.
     other_spaces: frozenset[str] = frozenset()
+    # Of every topic that it uses, by name. Version 1 of the catalog has none.
+    topic_ids: dict[str, str] = Field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -104,6 +114,10 @@ class Deployment(Frozen):
         elif channel == TARGET:
             channel = SINK
         return streams[channel].topic if channel in streams else f"{self.lineage}.{channel}"
+
+    def knows(self, topic: str, topic_id: str) -> bool:
+        """Whether the topic with this id is the one that it was deployed with, as far as it has noted that."""
+        return self.topic_ids.get(topic, topic_id) == topic_id
 
     def changelog(self, channel: str) -> str:
         return f"{self.lineage}.state.{'.'.join(map(topic_safe, channel.split('.', 1)))}"
@@ -139,6 +153,8 @@ class WorkerInfo(Frozen):
     id: str
     host: str
     pid: int
+    # The version of the catalog that it can read.
+    catalog_version: str = "1"
     port: int | None = None
     # Its console's, from its own machine. On all addresses, others reach that by `host`.
     url: str | None = None

@@ -103,6 +103,9 @@ def deploy(
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Replace a transform, rereading its sources and writing the differences.")
     ] = False,
+    drop_expired: Annotated[
+        bool, typer.Option("--drop-expired", help="Let --rebuild delete the rows whose source records have expired.")
+    ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Check definitions, then activate them all at once.
@@ -112,7 +115,9 @@ def deploy(
     """
     if resume and rebuild:
         raise typer.BadParameter("pass either --resume or --rebuild")
-    result = in_workspace(lambda workspace: workspace.deploy(*paths, plan=plan, resume=resume, rebuild=rebuild))
+    result = in_workspace(
+        lambda workspace: workspace.deploy(*paths, plan=plan, resume=resume, rebuild=rebuild, drop_expired=drop_expired)
+    )
     print_rows(result, form)
     changed = any(row["action"] != "keep" for row in result)
     say("Nothing to change." if not changed else "This is a plan: nothing was changed." if plan else "Deployed.")

@@ -19,7 +19,8 @@ def pause(transform: TransformName) -> None:
 def resume(
     transform: TransformName,
     skip: Annotated[
-        bool, typer.Option("--skip", help="Go past expired records, or past the problem record that paused it.")
+        bool,
+        typer.Option("--skip", help="Go past expired records, a lost topic, or the problem record that paused it."),
     ] = False,
 ) -> None:
     """Let a paused or stopped transform go on."""
@@ -36,4 +37,4 @@ def delete(transform: TransformName) -> None:
 def drop(name: Annotated[str, typer.Argument(help="The stream's or table's name.")]) -> None:
     """Drop a stream or table, and its topic or files if Weir created those."""
     deleted = in_workspace(lambda workspace: workspace.drop(name))
-    say(f"Dropped {name}, and {'deleted its rows' if deleted else 'left its rows, which Weir had adopted'}.")
+    say(f"Dropped {name}, and {'deleted its rows' if deleted else 'left its rows, which others may own'}.")

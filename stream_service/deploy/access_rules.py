@@ -8,7 +8,7 @@ from batch.stores.delta import Version
 from stream_service.catalog.access import Access
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.project import Project
-from stream_service.deploy.rules import decide
+from stream_service.deploy.rules import Changes, changed_settings, decide
 from stream_service.kafka.cluster import Cluster
 from stream_service.settings import Settings
 from transform_core.errors import Denied, Place, Refused
@@ -64,6 +64,15 @@ def refuse_shared(used: DataObject, snapshot: Snapshot, visible: Snapshot, by_re
     hidden = [each for each in snapshot.transforms.values() if not visible.has(each)]
     if any(used.id in each.footprint.writes or (by_readers and used.id in each.footprint.reads) for each in hidden):
         raise Denied(f"{used.name} is used by a transform in another data space.", _ASK)
+
+
+def refuse_shared_settings(changes: Changes, access: Access, snapshot: Snapshot, visible: Snapshot) -> None:
+    """An object's settings reach every transform that uses it."""
+    for new in changes.extended:
+        if changed_settings(old := snapshot.objects[new.id], new):
+            refuse_shared(old, snapshot, visible, by_readers=True)
+        if new.adopt and not old.adopt and not access.has("admin"):
+            raise Denied(f"{new.name} would adopt data that isn't in this token's spaces.", _ASK)
 
 
 async def refuse_adoption(

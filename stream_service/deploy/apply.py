@@ -17,129 +17,173 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.lifecycle import clear_away
 from stream_service.deploy.rules import Changes
 from stream_service.deploy.succession import NewTransform, Succession
-from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.claims import is_claim_on, make_claim
+from stream_service.kafka.cluster import Cluster, Topic
 from stream_service.kafka.protocol import Config
 from stream_service.kafka.sink import drain
 from stream_service.kafka.tasks import fence_tasks
-from stream_service.kafka.topics import internal_topics, stream_config
+from stream_service.kafka.topics import all_topics, internal_topics, stream_config
 from stream_service.settings import Settings
 from stream_service.streaming.plan import plan_transform
-from stream_service.streaming.records import PROBLEMS, source_channel
+from stream_service.streaming.records import PROBLEMS, TARGET, source_channel
 from transform_core.errors import Unavailable, WeirError
+from transform_core.objects import Stream
+
+
+class _Topics:
+    """Those that a deploy uses, and which of them it has created."""
+
+    def __init__(self, cluster: Cluster, found: Mapping[str, Topic], prefix: str) -> None:
+        self.cluster, self.prefix = cluster, prefix
+        self.found = dict(found)
+        self.created: list[str] = []
+
+    async def create(self, name: str, partitions: int, config: Config) -> None:
+        self.found[name] = await self.cluster.create(name, partitions, config)
+        self.created.append(name)
+
+    async def claim(self, name: str) -> str:
+        self.created.append(await make_claim(self.cluster, self.prefix, self.found[name].id))
+        return self.created[-1]
 
 
 async def apply(
     changes: Changes,
     how: Succession,
     more: Sequence[Entry],
+    retentions: Mapping[str, int],
     snapshot: Snapshot,
     catalog: Catalog,
     cluster: Cluster,
     settings: Settings,
 ) -> None:
-    """`more` is saved in the same commit."""
-    streams = snapshot.streams | {stream.id: stream for stream in changes.new_streams}
-    existing = await cluster.partitions(stream.topic for stream in streams.values())
-    counts = _partition_counts(changes, {name: existing[s.topic] for name, s in streams.items() if s.topic in existing})
-    topics = {s.topic: (counts[s.id], stream_config(s)) for s in changes.new_streams if s.topic not in existing}
-    stored = [StoredStream(stream=stream, created_topic=stream.topic in topics) for stream in changes.new_streams]
+    """`more` is saved in the same commit. `retentions` are by topic."""
+    stored = snapshot.stored | {each.stream.id: each for each in more if isinstance(each, StoredStream)}
+    stored |= {stream.id: StoredStream(stream=stream, created_topic=False) for stream in changes.new_streams}
+    used = {each.id for new in changes.transforms for each in new.transform.objects if isinstance(each, Stream)}
+    stored = {name: stored[name] for name in sorted(used | {stream.id for stream in changes.new_streams})}
+    topics = _Topics(cluster, await cluster.topics(each.stream.topic for each in stored.values()), settings.prefix)
 
-    deployments = [
-        await _deployment(new, how, counts, existing, cluster, settings.prefix) for new in changes.transforms
+    updated = {each.id: each for each in more if isinstance(each, Deployment)}
+    retired = [
+        updated.get(old.id, old).model_copy(update={"state": "retired", "handed_over": how == "resume"})
+        for new in changes.transforms
+        if (old := new.predecessor) and old.state != "retired"
     ]
-    internal = {topic: spec for deployment in deployments for topic, spec in internal_topics(deployment).items()}
-    inherited = await cluster.partitions(internal)
-    topics |= {topic: spec for topic, spec in internal.items() if topic not in inherited}
-    succeeded = [
-        new.predecessor for new in changes.transforms if new.predecessor and new.predecessor.state != "retired"
-    ]
-    retired = [old.model_copy(update={"state": "retired", "handed_over": how == "resume"}) for old in succeeded]
-
-    created = await _create(cluster, topics)
     try:
-        await asyncio.to_thread(catalog.commit, snapshot, [*more, *stored, *retired, *deployments])
+        streams = await _streams(changes, stored, topics)
+        counts = {name: topics.found[each.stream.topic].partitions for name, each in stored.items()}
+        deployments = [await _deployment(new, how, counts, topics) for new in changes.transforms]
+        for topic, retention in retentions.items():
+            await cluster.configure(topic, {"retention.ms": retention})
+        await asyncio.to_thread(catalog.commit, snapshot, [*more, *streams, *retired, *deployments])
     except WeirError:
-        # A deploy that won the race may have adopted these topics, and a lost connection may hide a commit.
-        in_use = {stream.topic for stream in catalog.snapshot().streams.values()}
-        in_use |= {topic for old in catalog.snapshot().deployments for topic in internal_topics(old)}
-        await cluster.delete([topic for topic in created if topic not in in_use])
+        with suppress(WeirError):
+            # A deploy that won the race may have adopted these topics, and a lost connection may hide a commit.
+            await cluster.delete(sorted(set(topics.created) - _in_use(catalog.snapshot())))
         raise
     for new, deployment in zip(changes.transforms, deployments, strict=True):
         was, topic = new.predecessor and new.predecessor.transform.options, deployment.topic(PROBLEMS)
-        if topic in inherited and was and was.problem_retention != new.transform.options.problem_retention:
-            await cluster.configure(topic, internal[topic][1])
+        if topic not in topics.created and was and was.problem_retention != new.transform.options.problem_retention:
+            await cluster.configure(topic, internal_topics(deployment)[topic][1])
     for old in retired:
         await fence_tasks(cluster, old)
         await drain(cluster, old, settings.stores)
         await clear_away(cluster, old)
+    outdated = {each.claim for each in stored.values()} - {each.claim for each in streams}
+    await cluster.delete([claim for claim in outdated if claim])
 
 
-def _partition_counts(changes: Changes, existing: Mapping[str, int]) -> dict[str, int]:
+def _in_use(snapshot: Snapshot) -> set[str | None]:
+    of_streams = {name for each in snapshot.stored.values() for name in (each.stream.topic, each.claim)}
+    return of_streams | {topic for deployment in snapshot.deployments for topic in internal_topics(deployment)}
+
+
+async def _streams(changes: Changes, stored: Mapping[str, StoredStream], topics: _Topics) -> list[StoredStream]:
+    """Creates the topics that new streams and targets lack, and claims the targets'."""
+    targets = {new.transform.target.id for new in changes.transforms}
+    new_streams = {stream.id for stream in changes.new_streams}
+    existing = {name: topics.found.get(each.stream.topic) for name, each in stored.items()}
+    missing = [stored[name].stream for name, found in existing.items() if found is None]
+    for stream in (stream for stream in missing if stream.id not in targets | new_streams):
+        raise Unavailable(f"the topic {stream.topic} no longer exists.", "Check WEIR_KAFKA, or create the topic again.")
+    counts = _partition_counts(changes, missing, {name: found.partitions for name, found in existing.items() if found})
+    entries = []
+    for name, entry in stored.items():
+        topic = entry.stream.topic
+        if is_missing := entry.stream in missing:
+            await topics.create(topic, counts[name], stream_config(entry.stream))
+        if is_missing or name in new_streams:
+            entry = entry.model_copy(update={"created_topic": is_missing, "topic_id": topics.found[topic].id})
+        if name in targets and not is_claim_on(entry.claim, topics.found[topic].id):
+            entry = entry.model_copy(update={"claim": await topics.claim(topic)})
+        entries.append(entry)
+    return entries
+
+
+def _partition_counts(changes: Changes, missing: Sequence[Stream], existing: Mapping[str, int]) -> dict[str, int]:
     """By stream id. A new topic has as many as are declared, or as its transform's source, or one."""
-    counts = dict(existing)
-    writers = {new.transform.target.id: new.transform for new in changes.transforms}
-    for stream in changes.new_streams:
-        counts.setdefault(stream.id, stream.partitions or (0 if stream.id in writers else 1))
+    writers = {new.transform.target.id: new.transform for new in changes.transforms if not new.transform.table}
+    counts = {**existing, **{each.id: each.partitions or (0 if each.id in writers else 1) for each in missing}}
     needs = {name: [source.id for source in transform.sources] for name, transform in writers.items()}
-    for transform in (writers[name] for name in TopologicalSorter(needs).static_order() if name in writers):
-        if transform.table:
-            counts[transform.target.id] = 1
-        for stream in (*transform.sources, transform.target):
-            if stream.id not in counts:
-                raise Unavailable(
-                    f"the topic {stream.topic} no longer exists.", f"Drop {stream.name}, and deploy it again."
-                )
-        counts[transform.target.id] = counts[transform.target.id] or max(1, *(counts[s.id] for s in transform.sources))
+    for name in (name for name in TopologicalSorter(needs).static_order() if name in writers):
+        counts[name] = counts[name] or max(counts[source] for source in needs[name])
     return counts
 
 
-async def _deployment(
-    new: NewTransform,
-    how: Succession,
-    counts: Mapping[str, int],
-    existing: Mapping[str, int],
-    cluster: Cluster,
-    prefix: str,
-) -> Deployment:
-    transform, identity = new.transform, secrets.token_hex(6)
+async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, int], topics: _Topics) -> Deployment:
+    """With its internal topics."""
+    transform, old, identity = new.transform, new.predecessor, secrets.token_hex(6)
     # Sharing the old one's group and transactional ids hands its position over, and fences it, in one move.
-    resumed = new.predecessor if how == "resume" else None
-    starts = dict(resumed.starts) if resumed else {}
-    for source in transform.sources:
-        channel = source_channel(source)
-        if resumed and channel in resumed.partitions and resumed.topic(channel) == source.topic in existing:
-            continue
-        # A source that was dropped and defined again has other offsets.
-        starts = {task: offset for task, offset in starts.items() if task.rpartition("-")[0] != channel}
-        if source.topic in existing:
-            partitions = [TopicPartition(source.topic, partition) for partition in range(existing[source.topic])]
-            offsets = await (cluster.ends if transform.options.start == "latest" else cluster.earliest)(partitions)
-            starts |= {task_name(channel, partition.partition): offset for partition, offset in offsets.items()}
-    rebuilds = how == "rebuild" and new.predecessor is not None
+    resumed = old if how == "resume" else None
+    rebuilds = how == "rebuild" and old is not None and bool(transform.target.key)
     # Only an election holds every row, as a comparison with the target needs.
     plan = plan_transform(new.plan.compiled, elects=True) if rebuilds else new.plan
-    return Deployment(
+    if old and rebuilds and not transform.table and _is_same_topic(old, TARGET, transform.target, topics):
+        # If the topic has gained partitions, a key that moved would leave its last record in the wrong one.
+        counts = {**counts, transform.target.id: old.partitions[TARGET]}
+    deployment = Deployment(
         id=identity,
         transform=transform,
         footprint=footprint_of(plan.compiled),
-        lineage=resumed.lineage if resumed else f"{prefix}{topic_safe(transform.id)}.{identity}",
+        lineage=resumed.lineage if resumed else f"{topics.prefix}{topic_safe(transform.id)}.{identity}",
         partitions=plan.partitions(counts),
         stateful=plan.stateful,
         rebuilds=rebuilds,
         other_spaces=resumed.other_spaces if resumed else frozenset(),
-        starts=starts,
+        starts=await _starts(new, how, topics),
         deployed_at=datetime.now(UTC),
     )
+    internal = internal_topics(deployment)
+    # One that the old transform has lost stays lost, until someone has been told.
+    inherited = {topic: resumed.topic_ids[topic] for topic in internal.keys() & resumed.topic_ids} if resumed else {}
+    topics.found |= await topics.cluster.topics(internal)
+    for topic in (topic for topic in internal if topic not in topics.found and topic not in inherited):
+        await topics.create(topic, *internal[topic])
+    ids = {topic: inherited.get(topic) or topics.found[topic].id for topic in all_topics(deployment)}
+    return deployment.model_copy(update={"topic_ids": ids})
 
 
-async def _create(cluster: Cluster, topics: Mapping[str, tuple[int, Config]]) -> list[str]:
-    created: list[str] = []
-    try:
-        for topic, (partitions, config) in topics.items():
-            await cluster.create(topic, partitions, config)
-            created.append(topic)
-    except WeirError:
-        with suppress(WeirError):
-            await cluster.delete(created)
-        raise
-    return created
+async def _starts(new: NewTransform, how: Succession, topics: _Topics) -> dict[str, int]:
+    """By task."""
+    old, cluster, is_latest = new.predecessor, topics.cluster, new.transform.options.start == "latest"
+    starts = dict(old.starts) if old and how == "resume" else {}
+    for source in new.transform.sources:
+        channel = source_channel(source)
+        # A source that was dropped and defined again has other offsets.
+        before = old if old and _is_same_topic(old, channel, source, topics) else None
+        if before and how == "resume":
+            continue
+        partitions = [TopicPartition(source.topic, number) for number in range(topics.found[source.topic].partitions)]
+        rereads = how == "rebuild" and old is not None
+        offsets = await (cluster.ends if is_latest and not rereads else cluster.earliest)(partitions)
+        starts = {task: offset for task, offset in starts.items() if task.rpartition("-")[0] != channel}
+        for partition, offset in offsets.items():
+            task = task_name(channel, partition.partition)
+            starts[task] = max(offset, before.starts.get(task, 0)) if before and rereads and is_latest else offset
+    return starts
+
+
+def _is_same_topic(old: Deployment, channel: str, stream: Stream, topics: _Topics) -> bool:
+    is_named = channel in old.partitions and old.topic(channel) == stream.topic
+    return is_named and stream.topic not in topics.created and old.knows(stream.topic, topics.found[stream.topic].id)

@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import aclosing, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 
-from batch.stores.delta import Version
 from stream_service.catalog.access import Access
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.snapshot import Snapshot
-from stream_service.deploy.access_rules import check_project, refuse_adoption, refuse_clashes
+from stream_service.deploy import targets
+from stream_service.deploy.access_rules import check_project, refuse_adoption, refuse_clashes, refuse_shared_settings
 from stream_service.deploy.apply import apply
 from stream_service.deploy.entries import adopted_tables, entries_of, next_version
+from stream_service.deploy.expired import refuse_to_drop_expired
 from stream_service.deploy.project import Project, load_project
-from stream_service.deploy.rules import Changes, decide
+from stream_service.deploy.refills import refills
+from stream_service.deploy.retention import retentions_to_set, retimed
+from stream_service.deploy.rules import Changes, changed_settings, decide
 from stream_service.deploy.succession import NewTransform, Succession, check_succession
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
-from stream_service.kafka.reader import read_topic
 from stream_service.settings import Settings
-from transform_core.errors import Refusals, Refused
-from transform_core.objects import DataObject
+from transform_core.errors import Refusals, Refused, collecting
+from transform_core.objects import DataObject, Stream
 from transform_core.result import Result
+from transform_core.syntax.durations import duration_text
 from transform_core.syntax.source import Source
 from transform_core.types import VARCHAR
 
 _COLUMNS = dict.fromkeys(("action", "kind", "name", "detail"), VARCHAR)
+
+
+@dataclass(frozen=True)
+class Flags:
+    how: Succession = None
+    dry_run: bool = False
+    # Whether a rebuild may delete the rows whose source records have expired.
+    drop_expired: bool = False
 
 
 def check(sources: Sequence[Source], access: Access, catalog: Catalog, settings: Settings) -> Result:
@@ -39,39 +51,70 @@ def check(sources: Sequence[Source], access: Access, catalog: Catalog, settings:
 
 
 async def deploy(
-    sources: Sequence[Source], how: Succession, dry_run: bool, access: Access, catalog: Catalog, settings: Settings
+    sources: Sequence[Source],
+    flags: Flags,
+    access: Access,
+    catalog: Catalog,
+    settings: Settings,
+    progress: Callable[[str, float], None],
 ) -> Result:
+    how, stores = flags.how, settings.stores
     snapshot, project, changes = _decide(sources, access, catalog, settings)
     _refuse(_refusals(changes, how, set()))
-    needs_kafka = bool(changes.new_streams or changes.transforms)
-    connection = Connection.find(settings) if needs_kafka and (not dry_run or Connection.exists(settings)) else None
+    connects = _needs_kafka(changes, how, snapshot) and (not flags.dry_run or Connection.exists(settings))
+    connection = Connection.find(settings) if connects else None
     async with (
-        nullcontext() if dry_run else catalog.turn(),
+        nullcontext() if flags.dry_run else catalog.turn(),
         Cluster.open(connection) if connection else nullcontext() as cluster,
     ):
         if catalog.snapshot().revision != snapshot.revision:
             snapshot, project, changes = _decide(sources, access, catalog, settings)
         await refuse_adoption(project, access, snapshot.within(access), cluster, settings)
+        if cluster and how == "rebuild":
+            changes.rebuild(await refills(changes, cluster, stores))
         following = {
-            new.transform.id for new in changes.transforms if not cluster or await _follows_rows(cluster, new, settings)
+            new.transform.id
+            for new in changes.transforms
+            if not cluster or await targets.follows_rows(new, cluster, stores)
         }
         _refuse(_refusals(changes, how, following))
-        tables = adopted_tables(changes, settings.stores)
+        errors: list[Refused] = []
+        for new in changes.transforms if cluster else ():
+            assert cluster is not None
+            with collecting(errors):
+                await targets.check_topic(new, snapshot, cluster)
+                if how == "rebuild" and not flags.drop_expired:
+                    await refuse_to_drop_expired(new, snapshot, cluster, stores, progress)
+        _refuse(errors)
+        retentions = await retentions_to_set(changes, snapshot, cluster) if cluster else {}
+        tables = adopted_tables(changes, stores)
         adopted = dict.fromkeys(tables, "adopts the Delta table in the lake")
-        counts = await cluster.partitions(stream.topic for stream in changes.new_streams) if cluster else {}
-        adopted |= {
-            s.id: f"adopts the topic {s.topic}, with {counts[s.topic]} partition(s)"
-            for s in changes.new_streams
-            if s.topic in counts
-        }
+        adopted |= await _adopted_topics(changes, cluster) if cluster else {}
         entries = entries_of(changes, tables, snapshot)
-        if not dry_run and (changes.new_streams or changes.transforms):
-            if cluster is None:
-                raise Refused("the catalog changed while this command ran, so nothing was done.", "Run it again.")
-            await apply(changes, how, entries, snapshot, catalog, cluster, settings)
-        elif not dry_run and entries:
+        if not flags.dry_run and cluster:
+            await apply(changes, how, entries, retentions, snapshot, catalog, cluster, settings)
+        elif not flags.dry_run and _needs_kafka(changes, how, snapshot):
+            raise Refused("the catalog changed while this command ran, so nothing was done.", "Run it again.")
+        elif not flags.dry_run and entries:
             await asyncio.to_thread(catalog.commit, snapshot, entries)
     return _report(changes, how, snapshot, adopted)
+
+
+def _needs_kafka(changes: Changes, how: Succession, snapshot: Snapshot) -> bool:
+    may_rebuild = how == "rebuild" and changes.kept
+    return bool(changes.new_streams or changes.transforms or may_rebuild or retimed(changes, snapshot))
+
+
+async def _adopted_topics(changes: Changes, cluster: Cluster) -> dict[str, str]:
+    """By stream id, what the plan says of a topic that exists already."""
+    counts, details = await cluster.partitions(stream.topic for stream in changes.new_streams), {}
+    logs = {new.transform.target.id for new in changes.transforms if not new.transform.target.key}
+    for stream in (stream for stream in changes.new_streams if stream.topic in counts):
+        details[stream.id] = f"adopts the topic {stream.topic}, with {counts[stream.topic]} partition(s)"
+        if stream.id in logs and not stream.retention_ms:
+            retention = int((await cluster.config(stream.topic))["retention.ms"])
+            details[stream.id] += f", which deletes records after {duration_text(retention)}" * (retention > 0)
+    return details
 
 
 def _decide(
@@ -83,6 +126,7 @@ def _decide(
     check_project(project, access)
     changes = decide(project, visible)
     refuse_clashes(project, snapshot, visible)
+    refuse_shared_settings(changes, access, snapshot, visible)
     return snapshot, project, changes
 
 
@@ -109,24 +153,18 @@ def _refuse(errors: Sequence[Refused]) -> None:
         raise Refusals(errors)
 
 
-async def _follows_rows(cluster: Cluster, new: NewTransform, settings: Settings) -> bool:
-    if new.predecessor is None or new.predecessor.state != "retired":
-        return False
-    if table := new.transform.table:
-        return bool(Version.latest(settings.stores.lake, table).files)
-    async with aclosing(read_topic(cluster, new.transform.target.topic)) as batches:
-        async for records, _ in batches:
-            if len(records):
-                return True
-    return False
-
-
 def _report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: dict[str, str]) -> Result:
     rows = [("create", each.kind, each.name, adopted.get(each.id) or each.summary) for each in changes.created]
     for each in changes.extended:
-        had = {column.name for column in snapshot.objects[each.id].columns}
-        added = [str(column) for column in each.columns if column.name not in had]
-        rows.append(("extend", each.kind, each.name, f"adds {', '.join(added)}" if added else "order or labels"))
+        old_object = snapshot.objects[each.id]
+        had, settings = {column.name for column in old_object.columns}, changed_settings(old_object, each)
+        if added := [str(column) for column in each.columns if column.name not in had]:
+            rows.append(("extend", each.kind, each.name, f"adds {', '.join(added)}"))
+        elif not settings:
+            rows.append(("extend", each.kind, each.name, "order or labels"))
+        if "retention" in settings and isinstance(each, Stream) and each.retention_ms:
+            settings["retention"] += ", and Kafka would delete older records"
+        rows += [("alter", each.kind, each.name, change) for change in settings.values()]
     for plan in changes.batches:
         action = "edit" if plan.transform.id in snapshot.batches else "create"
         detail = f"{plan.footprint.flow} (batch, version {next_version(plan.transform.id, snapshot)})"
@@ -138,7 +176,7 @@ def _report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: dict
         rows.append((how if old and how else "create", "transform", transform.name, transform.flow))
     rows += [
         ("keep", same.kind if isinstance(same, DataObject) else "transform", same.name, "")
-        for same in changes.unchanged
+        for same in (*changes.unchanged, *(each.transform for each in changes.kept))
     ]
     result = Result.of_rows(_COLUMNS, [dict(zip(_COLUMNS, row, strict=True)) for row in rows])
     return result.noting(*(f"warning: {warning}" for warning in changes.warnings))

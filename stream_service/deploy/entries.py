@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
-from stream_service.catalog.models import BatchVersion, Entry, StoredTable
+from stream_service.catalog.models import BatchVersion, Deployment, Entry, StoredTable
 from stream_service.catalog.snapshot import Snapshot
+from stream_service.deploy.in_place import followed
 from stream_service.deploy.rules import Changes
 from transform_core.errors import Refused
 from transform_core.objects import Table
@@ -29,7 +30,12 @@ def adopted_tables(changes: Changes, stores: Stores) -> set[str]:
 
 
 def entries_of(changes: Changes, adopted: set[str], snapshot: Snapshot) -> list[Entry]:
-    entries: list[Entry] = [
+    """Of two for one thing, the later counts."""
+    kept = {same.transform.id: same.transform for same in changes.kept}
+    before, snapshot = snapshot, followed(snapshot, {each.id: each for each in changes.extended}, kept)
+    transforms: list[Deployment | BatchVersion] = [*snapshot.deployments, *snapshot.batch_versions]
+    entries: list[Entry] = [each for each in transforms if not before.has(each)]
+    entries += [
         StoredTable(table=table, created_files=table.id not in adopted, derived=table.id in changes.derived)
         for table in changes.created
         if isinstance(table, Table)

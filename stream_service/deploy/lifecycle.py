@@ -5,19 +5,19 @@ from __future__ import annotations
 import asyncio
 
 from aiokafka.protocol.admin import DeleteGroupsRequest
-from msgspec.structs import replace
 
 from batch.stores.stores import Stores
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment, State, StoredStream
+from stream_service.deploy.skipping import skip
+from stream_service.deploy.upgrade import upgrade
+from stream_service.kafka.claims import is_claimed_by_others
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.halts import NO_SKIPPING
-from stream_service.kafka.positions import read_positions
 from stream_service.kafka.sink import drain
-from stream_service.kafka.tasks import fence_tasks, start_of, tasks_of
+from stream_service.kafka.tasks import fence_tasks
 from stream_service.kafka.topics import internal_topics
-from stream_service.kafka.writer import Writer
-from stream_service.streaming.records import PROBLEMS, SINK
+from stream_service.settings import Settings
+from stream_service.streaming.records import POSITIONS, PROBLEMS, SINK
 from transform_core.errors import Refused
 
 
@@ -34,15 +34,13 @@ async def halt(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
     return deployment
 
 
-async def resume(catalog: Catalog, cluster: Cluster | None, name: str) -> list[str]:
+async def resume(catalog: Catalog, cluster: Cluster | None, settings: Settings, name: str) -> list[str]:
     """With a cluster, first skips what stopped it, and says what that was."""
-    deployment, skipped = catalog.snapshot().deployment(name), []
-    update: dict[str, object] = {"state": "active", "halt": None}
-    if cluster and deployment.state != "active":
-        skipped = await _skip_expired(catalog, cluster, deployment)
-        if deployment.halt and deployment.halt.at:
-            update["passes"] = deployment.passes | dict([deployment.halt.at])
-            skipped.append(f"The record at offset {deployment.halt.at[1]} will be set aside.")
+    if cluster:
+        await upgrade(catalog, cluster, settings)
+    deployment = catalog.snapshot().deployment(name)
+    update, skipped = await skip(catalog, cluster, deployment) if cluster else ({}, [])
+    update |= {"state": "active", "halt": None}
     await asyncio.to_thread(catalog.update, deployment.id, lambda old: old.model_copy(update=update))
     return skipped
 
@@ -63,13 +61,13 @@ async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
         if heir not in writers
         if (spaces := heir.spaces.union(*(old.spaces for old in writers if old.lineage == heir.lineage))) != heir.spaces
     ]
+    removes = bool(cluster and isinstance(stored, StoredStream) and await _is_weirs_alone(stored, cluster))
     await asyncio.to_thread(catalog.commit, snapshot, heirs, [stored, *writers])
     continued = {deployment.lineage for deployment in catalog.snapshot().deployments}
     ended = [old for old in writers if old.lineage not in continued]
     topics = {topic for old in ended for topic in internal_topics(old)}
     if isinstance(stored, StoredStream):
-        removes = stored.created_topic
-        topics.update([stored.stream.topic] * removes)
+        topics.update([stored.stream.topic] * removes, filter(None, [stored.claim]))
     elif removes := stored.created_files and not stores.connection_of(stored.table):
         await asyncio.to_thread(stores.lake.remove, stores.lake.uri(stored.table))
     if cluster:
@@ -86,28 +84,11 @@ def set_batch_state(catalog: Catalog, name: str, state: State) -> None:
 
 async def clear_away(cluster: Cluster, retired: Deployment) -> None:
     """Its problem records and position stay until its target is dropped, and so does what a successor resumes."""
-    kept = (retired.topic(PROBLEMS), retired.topic(SINK))
+    kept = {retired.topic(channel) for channel in (PROBLEMS, POSITIONS, SINK)}
     await cluster.delete([topic for topic in internal_topics(retired) if topic not in kept])
 
 
-async def _skip_expired(catalog: Catalog, cluster: Cluster, deployment: Deployment) -> list[str]:
-    skipped = []
-    started = catalog.started_tasks(deployment.lineage)
-    for task in (task for task in await tasks_of(cluster, deployment) if task.channel != SINK):
-        async with Writer.open(cluster.connection, deployment.transactional_id(task.name)) as writer:
-            committed = (await read_positions(cluster, deployment.lineage, [task.input], stable=True)).get(task.input)
-            position = committed or start_of(deployment, task)
-            earliest, end = (
-                (await cluster.earliest([task.input]))[task.input],
-                (await cluster.ends([task.input]))[task.input],
-            )
-            if earliest <= position.offset <= end and (committed or task.name not in started):
-                continue
-            if deployment.stateful and committed is None and task.name in started:
-                raise Refused(f"Kafka has lost {deployment.name}'s position.", NO_SKIPPING)
-            await writer.begin()
-            await writer.commit(deployment.lineage, {task.input: replace(position, offset=earliest).to_kafka()})
-            skipped.append(
-                f"Topic {task.input.topic}, partition {task.input.partition} goes on from offset {earliest}."
-            )
-    return skipped
+async def _is_weirs_alone(stored: StoredStream, cluster: Cluster) -> bool:
+    """Whether this workspace created the topic that has the name now, and no other writes to it."""
+    found = (await cluster.topics([stored.stream.topic])).get(stored.stream.topic)
+    return bool(found and stored.owns(found.id) and not await is_claimed_by_others(cluster, found.id, stored.claim))

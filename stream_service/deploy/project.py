@@ -13,6 +13,7 @@ from batch.graph.outline import Outline
 from batch.plan import BatchPlan, BatchTransform
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.files import read_code
+from stream_service.deploy.in_place import with_settings
 from stream_service.deploy.units import Unit, read_units
 from transform_core.compiler.compile import Compiled, compile_statement, recompile, statement_of
 from transform_core.errors import BadInput, Place, Refusals, Refused, collecting
@@ -32,6 +33,8 @@ class Project:
     objects: dict[str, DataObject] = field(default_factory=dict)
     transforms: dict[str, Compiled] = field(default_factory=dict)
     batches: dict[str, BatchPlan] = field(default_factory=dict)
+    # The streaming transforms that are deployed with the same statement.
+    kept: set[str] = field(default_factory=set)
     object_places: dict[str, Place] = field(default_factory=dict)
     transform_places: dict[str, Place] = field(default_factory=dict)
     # With any of these, the rest is what could be checked all the same.
@@ -119,6 +122,7 @@ def _define(unit: Unit, known: Mapping[str, DataObject], context: Context, proje
         defined = [context.define(written, declared_columns(written))]
     elif isinstance(written, Statement) and _is_streaming(written, known):
         project.transforms[name], target = _streaming(unit.transform, written, known, context)
+        project.kept.update([name] * _is_deployed(name, written, context))
         defined = [target]
     else:
         plan = project.batches[name] = _batch(unit, tables_among(known), context)
@@ -143,12 +147,21 @@ def _streaming(
     name: str, statement: Statement, known: Mapping[str, DataObject], context: Context
 ) -> tuple[Compiled, DataObject]:
     """The same statement keeps the meaning that it had at deploy, `*` included."""
-    deployed = context.transforms.get(name.lower())
-    if deployed and statement_of(deployed).words == statement.words and read_options(statement) == deployed.options:
+    if _is_deployed(name, statement, context):
+        deployed = context.transforms[name.lower()]
         target = known[deployed.target.id]
-        return recompile(deployed), target if statement.inserts else context.define(statement, target.columns)
+        target = target if statement.inserts else context.define(statement, target.columns)
+        same = with_settings(deployed, {**known, target.id: target})
+        if target != known[target.id]:
+            same = same.model_copy(update={"sql": statement.text})
+        return recompile(same), target
     compiled = compile_statement(name, statement, known, context.define)
     return compiled, compiled.transform.table or compiled.transform.target
+
+
+def _is_deployed(name: str, statement: Statement, context: Context) -> bool:
+    old = context.transforms.get(name.lower())
+    return bool(old and statement_of(old).words == statement.words and read_options(statement) == old.options)
 
 
 def _batch(unit: Unit, tables: Mapping[str, Table], context: Context) -> BatchPlan:

@@ -9,6 +9,7 @@ from batch.plan import BatchPlan, BatchTransform
 from stream_service.catalog.models import Deployment, footprint_of
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy import batch_rules
+from stream_service.deploy.in_place import IN_PLACE
 from stream_service.deploy.project import Project, cycle_refusal
 from stream_service.deploy.succession import NewTransform
 from stream_service.streaming.plan import plan_transform
@@ -23,10 +24,20 @@ class Changes:
     extended: list[DataObject] = field(default_factory=list)
     transforms: list[NewTransform] = field(default_factory=list)
     batches: list[BatchPlan] = field(default_factory=list)
-    unchanged: list[DataObject | Transform | BatchTransform] = field(default_factory=list)
+    unchanged: list[DataObject | BatchTransform] = field(default_factory=list)
+    # The streaming transforms that haven't changed, each as it would be rebuilt.
+    kept: list[NewTransform] = field(default_factory=list)
     # The ids of the tables that a graph's output defines.
     derived: set[str] = field(default_factory=set)
     warnings: list[Refused] = field(default_factory=list)
+
+    @property
+    def is_anything(self) -> bool:
+        return bool(self.created or self.extended or self.transforms or self.batches)
+
+    def rebuild(self, unchanged: list[NewTransform]) -> None:
+        self.transforms += unchanged
+        self.kept = [same for same in self.kept if not any(same is each for each in unchanged)]
 
     @property
     def new_streams(self) -> list[Stream]:
@@ -62,7 +73,7 @@ def _objects(project: Project, snapshot: Snapshot, changes: Changes, errors: lis
         elif old == new:
             changes.unchanged.append(new)
         elif differences := _differences(old, new):
-            cause = f"{old.name} is deployed, and can only gain nullable columns, but {'; '.join(differences)}."
+            cause = f"{old.name} is deployed, and this can't change in place: {'; '.join(differences)}."
             errors.append(Refused(cause, f"Give the new {new.kind} another name. {_afresh(old, snapshot)}", place))
         else:
             changes.extended.append(new)
@@ -108,15 +119,10 @@ def _streaming(project: Project, snapshot: Snapshot, changes: Changes, errors: l
             ) is not compiled.transform:
                 cause = f"a column has one writer, and {first.name} writes to {first.target.name}."
                 raise Refused(cause, "Merge the two by UNION ALL.")
-            if deployed and deployed.transform == compiled.transform:
-                changes.unchanged.append(compiled.transform)
-            else:
-                predecessor = _predecessor(compiled.transform, snapshot, project)
-                changes.transforms.append(
-                    NewTransform(
-                        plan_transform(compiled), place, predecessor, snapshot.readers(compiled.transform.target)
-                    )
-                )
+            predecessor = deployed if name in project.kept else _predecessor(compiled.transform, snapshot, project)
+            readers = snapshot.readers(compiled.transform.target)
+            new = NewTransform(plan_transform(compiled), place, predecessor, readers)
+            (changes.kept if name in project.kept else changes.transforms).append(new)
         except Refused as error:
             error.place = error.place or place
             errors.append(error)
@@ -146,15 +152,19 @@ def _differences(old: DataObject, new: DataObject) -> list[str]:
     found += [f"the new column {name} is NOT NULL" for name, c in after.items() if name not in before and c.not_null]
     if not found and isinstance(old, Stream) and [name for name in after if name in before] != list(before):
         found.append("its columns would change order")
-    settings = [written_settings(each) | {"key": ", ".join(each.key) or "none"} for each in (old, new)]
-    settings[0]["name"], settings[1]["name"] = old.name, new.name
-    for each in settings:
-        each.pop("adopt", None)
-    return found + [
-        f"its {name} would change from {settings[0].get(name, 'the default')} to {settings[1].get(name, 'the default')}"
-        for name in settings[0] | settings[1]
-        if settings[0].get(name) != settings[1].get(name)
-    ]
+    return found + [change for name, change in changed_settings(old, new).items() if name not in IN_PLACE]
+
+
+def changed_settings(old: DataObject, new: DataObject) -> dict[str, str]:
+    """By name, each in words."""
+    before, after = (
+        written_settings(each) | {"key": ", ".join(each.key) or "none", "name": each.name} for each in (old, new)
+    )
+    return {
+        name: f"its {name} would change from {before.get(name, 'the default')} to {after.get(name, 'the default')}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    }
 
 
 def _afresh(old: DataObject, snapshot: Snapshot) -> str:

@@ -38,7 +38,7 @@ def check_succession(new: NewTransform, how: Succession, target_holds_rows: bool
     options = [
         *(["--resume goes on from the old one's position"] if resumable else []),
         *(["--rebuild rereads the source and writes the differences"] if transform.target.key else []),
-        f"to start afresh, {' and '.join(afresh)}",
+        f"to start afresh, and lose the rows of {old.transform.target.name}: {' and '.join(afresh)}",
     ]
     way_out = "; ".join(options) + "."
     way_out = way_out[0].upper() + way_out[1:]
@@ -51,11 +51,11 @@ def check_succession(new: NewTransform, how: Succession, target_holds_rows: bool
         raise Refused(
             "--resume can't hand state over, and a transform with a key or a join has state.", way_out, new.place
         )
-    if how == "rebuild" and not transform.target.key:
+    if how == "rebuild" and target_holds_rows and not transform.target.key:
         raise Refused(
             f"--rebuild needs a key to tell rows apart, and {transform.target.name} has none.", way_out, new.place
         )
-    if how == "rebuild" and transform.options.start == "latest":
+    if how == "rebuild" and transform.options.start == "latest" and not _starts_as(old, transform):
         cause = "--rebuild rereads the whole source, and with weir.start: latest it would delete every row."
         raise Refused(cause, "Remove the option.", new.place)
     if how is not None:
@@ -71,3 +71,9 @@ def check_succession(new: NewTransform, how: Succession, target_holds_rows: bool
             f"{transform.target.name} holds rows from the deleted transform {old.name}, which would be written again."
         )
         raise Refused(cause, way_out, new.place)
+
+
+def _starts_as(old: Deployment, transform: Transform) -> bool:
+    """Whether it can reread from where the old one began."""
+    topics = {source.topic for source in old.transform.sources}
+    return old.transform.options.start == "latest" and topics.issuperset(each.topic for each in transform.sources)

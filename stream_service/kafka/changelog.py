@@ -15,7 +15,7 @@ from stream_service.kafka.reader import read_range
 from stream_service.streaming.records import Records, entries
 from stream_service.streaming.state.state import FORMAT_VERSION, State
 from stream_service.streaming.state.stores import RocksStore
-from transform_core.errors import Stopped
+from transform_core.errors import StateLost
 
 OffLoop = Callable[..., Awaitable[Any]]
 
@@ -49,8 +49,7 @@ class Changelog:
         began = time.time()
         end = (await cluster.ends([self.partition]))[self.partition]
         if end < committed_end:
-            cause = f"state is missing from the topic {self.partition.topic}, partition {self.partition.partition}."
-            raise Stopped(cause, "Delete the transform, and deploy it again with --rebuild.")
+            raise self._missing()
         checkpoint: _Checkpoint = await off_loop(self._checkpoint)
         # Compaction drops old tombstones, so a copy that has been behind for long could miss deletes.
         kept_seconds = int((await cluster.config(self.partition.topic))["delete.retention.ms"]) / 1000
@@ -58,6 +57,9 @@ class Changelog:
         if too_old or checkpoint.version != FORMAT_VERSION or checkpoint.offset > end:
             await off_loop(lambda: self.store.clear())
             checkpoint = _Checkpoint(time=began)
+        # Compaction leaves a topic's first offset where it is.
+        if checkpoint.offset < (await cluster.earliest([self.partition]))[self.partition]:
+            raise self._missing()
         async for records in read_range(cluster, self.partition, checkpoint.offset, end):
             await off_loop(self._replay, records, checkpoint.time)
         return State(self.store)
@@ -69,6 +71,11 @@ class Changelog:
     def close(self) -> None:
         if self._store:
             self._store.close()
+
+    def _missing(self) -> StateLost:
+        return StateLost(
+            f"state is missing from the topic {self.partition.topic}, partition {self.partition.partition}."
+        )
 
     def _checkpoint(self) -> _Checkpoint:
         (stored,) = self.store.get_many([_CHECKPOINT])

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from aiokafka.structs import TopicPartition
 
 from stream_service.catalog.models import Deployment
 from stream_service.kafka.changelog import Changelog, OffLoop
 from stream_service.kafka.pack import RecordBatch, pack
-from stream_service.kafka.positions import Position
+from stream_service.kafka.positions import Position, lasting_copy
 from stream_service.kafka.tasks import Task
+from stream_service.kafka.topic_checks import CheckTopics, TopicFault
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.records import PROBLEMS, TARGET, Accepts, Send, Step, Steps
 from stream_service.streaming.state.state import State
+from transform_core.errors import Unavailable
+
+_OVERDUE_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,9 @@ class Committer:
     state: State
     changelog: Changelog | None
     off_loop: OffLoop
+    check_topics: CheckTopics
     committed_at: float = 0.0
+    _ends: dict[TopicPartition, int] = field(default_factory=dict)
     _under_way: asyncio.Task[None] | None = None
 
     async def submit(self, steps: Steps) -> None:
@@ -49,22 +58,43 @@ class Committer:
 
     async def finish(self) -> None:
         """A commit under way is finished even when the task is cancelled, so that it blocks no reader."""
-        if self._under_way:
-            try:
-                await asyncio.shield(self._under_way)
-            finally:
-                if self._under_way.done():
-                    self._under_way = None
+        if self._under_way is None:
+            return
+        try:
+            while not (await asyncio.wait([self._under_way], timeout=_OVERDUE_SECONDS))[0]:
+                # The producer would wait for a deleted topic to come back.
+                with suppress(Unavailable):
+                    await self.check_topics(False)
+            self._under_way.result()
+        except TopicFault:
+            self._under_way.cancel()
+            await asyncio.wait([self._under_way])
+            await self.writer.abort()
+            raise
+        finally:
+            if self._under_way.done():
+                self._under_way = None
 
     async def _commit(self, prepared: _Prepared) -> None:
+        position = self.position.after(prepared.step, prepared.state_bytes)
+        if self.changelog and any(batch.partition == self.changelog.partition for batch in prepared.batches):
+            # The lasting copy is sent before the true end is known. This tells a local copy that lacks the step.
+            position = position.with_changelog_at(position.changelog_end + 1)
         await self.writer.begin()
-        ends = await self.writer.send(prepared.batches)
+        ends = await self.writer.send([*prepared.batches, *lasting_copy(self.deployment, self.task.input, position)])
+        await self._check_destinations(ends)
         changelog_end = ends.get(self.changelog.partition) if self.changelog else None
-        position = self.position.after(prepared.step, changelog_end, prepared.state_bytes)
+        position = position.with_changelog_at(changelog_end)
         await self.writer.commit(self.deployment.lineage, {self.task.input: position.to_kafka()})
         self.position, self.committed_at = position, time.monotonic()
         if self.changelog:
             await self.off_loop(self.changelog.settle, self.state, changelog_end)
+
+    async def _check_destinations(self, ends: dict[TopicPartition, int]) -> None:
+        """Records go to a topic by its name, and a namesake takes them. Offsets that have risen speak against one."""
+        is_in_doubt = any(end <= self._ends.get(partition, end) for partition, end in ends.items())
+        self._ends |= ends
+        await self.check_topics(is_in_doubt)
 
     def _prepare(self, steps: Steps) -> _Prepared | None:
         step = next(steps, None)

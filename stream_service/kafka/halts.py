@@ -7,17 +7,17 @@ from contextlib import asynccontextmanager
 
 from stream_service.catalog.models import Deployment, Halt
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.positions import Position, read_positions
+from stream_service.kafka.positions import Position, commit_position, read_positions
 from stream_service.kafka.tasks import Task, start_of
-from stream_service.kafka.topics import internal_topics
+from stream_service.kafka.topic_checks import TopicFault, start_again
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.problems import Problem
-from stream_service.streaming.records import TARGET, Operator, Records, Steps
+from stream_service.streaming.records import Operator, Records, Steps
 from stream_service.streaming.state.state import FORMAT_VERSION, State
 from transform_core.errors import Stopped
 
 _SKIP = "Run `weir resume --skip {}` to go on from the earliest record left."
-NO_SKIPPING = "Its state would count records twice. Delete the transform, and deploy it again with --rebuild."
+_REPEATS = "Records may then be written twice."
 
 
 class Paused(Exception):
@@ -29,23 +29,20 @@ class Paused(Exception):
 
 async def find_position(cluster: Cluster, deployment: Deployment, task: Task, has_started: bool) -> Position:
     topic, partition = task.input
-    needed = {topic, deployment.topic(TARGET), *internal_topics(deployment)}
-    if missing := needed - (await cluster.partitions(needed)).keys():
-        raise Stopped(
-            f"the topic {min(missing)} no longer exists.", "Create it again and resume, or delete the transform."
-        )
     if deployment.state_format != FORMAT_VERSION:
         raise Stopped("a newer Weir deployed this transform.", "Upgrade Weir.")
     if task.channel in deployment.stateful and partition >= deployment.partitions[task.channel]:
         cause = (
             f"the topic {topic} has gained partitions, so a key's records, or its event time, are no longer in order."
         )
-        raise Stopped(cause, "Copy its rows to a new topic, and deploy a successor that reads that with --rebuild.")
-    position = (await read_positions(cluster, deployment.lineage, [task.input], stable=True)).get(task.input)
+        raise Stopped(
+            cause, f"Copy its rows to a new topic, and have the statement read that. {start_again(deployment)}"
+        )
+    position = (await read_positions(cluster, deployment, [task.input], stable=True)).get(task.input)
     if position is None and has_started:
         cause = f"Kafka has lost the position in topic {topic}, partition {partition}."
-        way_out = f"{_SKIP.format(deployment.name)} Records may then be written twice."
-        raise Stopped(cause, NO_SKIPPING if deployment.stateful else way_out)
+        way_out = f"{_SKIP.format(deployment.name)} {_REPEATS}"
+        raise Stopped(cause, start_again(deployment) if deployment.stateful else way_out)
     return position or start_of(deployment, task)
 
 
@@ -56,18 +53,29 @@ async def only_as_owner(
     """What a fenced task misses, its successor may have read and purged. So a stop counts only if it can commit."""
     try:
         yield
+    except TopicFault:
+        raise
     except Stopped:
-        await writer.begin()
-        await writer.commit(deployment.lineage, {task.input: position().to_kafka()})
+        await commit_position(writer, deployment, task.input, position())
         raise
 
 
 async def out_of_range(cluster: Cluster, deployment: Deployment, task: Task, offset: int) -> Stopped:
     topic, partition = task.input
     earliest = (await cluster.earliest([task.input]))[task.input]
-    what = "unread records have expired" if offset < earliest else "records that were read are gone"
+    if offset < earliest:
+        what, way_out = "unread records have expired", f"{_SKIP.format(deployment.name)} Those before it are lost."
+    else:
+        what, way_out = "records that were read are gone", f"{_SKIP.format(deployment.name)} {_REPEATS}"
     offsets = f"the next to read is offset {offset}, and the earliest left is {earliest}"
-    return Stopped(f"{what} in topic {topic}, partition {partition}: {offsets}.", _SKIP.format(deployment.name))
+    way_out = way_out if can_skip(deployment, task, offset, earliest) else start_again(deployment)
+    return Stopped(f"{what} in topic {topic}, partition {partition}: {offsets}.", way_out)
+
+
+def can_skip(deployment: Deployment, task: Task, offset: int, earliest: int) -> bool:
+    """Whether its state stays right if the task goes on from the earliest record, and not from this offset."""
+    is_source = task.input.topic in {source.topic for source in deployment.transform.sources}
+    return not deployment.stateful or (is_source and offset < earliest)
 
 
 def until_problem(operator: Operator, state: State, records: Records, deployment: Deployment, task: Task) -> Steps:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,9 @@ from stream_service.kafka.connection import Connection
 from stream_service.kafka.lookups import Lookups
 from stream_service.kafka.reader import OutOfRange, PartitionReader
 from stream_service.kafka.retry import retry_problems
-from stream_service.kafka.sink import keep_copying
+from stream_service.kafka.sink import drain, keep_copying
 from stream_service.kafka.tasks import Task
+from stream_service.kafka.topic_checks import TopicWatch
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.bundles import ROW_BYTES
 from stream_service.streaming.elect import Elect
@@ -38,7 +40,7 @@ from stream_service.streaming.state.stores import MemoryStore, RocksStore
 _WAIT_MS = 5_000
 # While time, or a rebuild, can move on without a record.
 _SHORT_WAIT_MS = 500
-# Kafka forgets an offset that hasn't been committed for some days.
+# Kafka's own tools show only an offset that has been committed in the last few days.
 _REFRESH_SECONDS = 3600
 _PURGE_SECONDS = 3
 
@@ -53,6 +55,7 @@ class Host:
     thread: Executor
     state_folder: Path
     stores: Stores
+    topics: TopicWatch
 
     async def off_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self.thread, function, *arguments)
@@ -69,8 +72,10 @@ async def run_task(
         if deployment not in (await asyncio.to_thread(host.catalog.snapshot)).live.values():
             return
         cluster = await stack.enter_async_context(Cluster.open(host.connection))
+        check_topics = partial(host.topics.check, cluster)
+        await check_topics(True)
         if task.channel == SINK:
-            await keep_copying(cluster, deployment, host.stores, writer, on_ready)
+            await keep_copying(cluster, deployment, host.stores, writer, host.topics, on_ready)
             return
         stage = next(stage for stage in plan.stages if stage.channel == task.channel)
         retried_to = (await asyncio.to_thread(host.catalog.started_tasks, deployment.lineage)).get(task.name)
@@ -88,11 +93,10 @@ async def run_task(
                 state = await changelog.restore(cluster, position.changelog_end, host.off_loop)
         target = await cluster.accepts(deployment.topic(TARGET))
         target = replace(target, record_bytes=ROW_BYTES) if deployment.transform.table else target
-        operator = await host.off_loop(
-            stage.build, Surroundings(task.input.partition, deployment.partitions, state, target)
-        )
+        surroundings = Surroundings(task.input.partition, deployment.partitions, state, target, position.watermark)
+        operator = await host.off_loop(stage.build, surroundings)
 
-        committer = Committer(deployment, task, writer, position, target, state, changelog, host.off_loop)
+        committer = Committer(deployment, task, writer, position, target, state, changelog, host.off_loop, check_topics)
         await stack.enter_async_context(halts.only_as_owner(writer, deployment, task, lambda: committer.position))
         stack.push_async_callback(committer.finish)
         await committer.submit(step for step in [Step(position.offset)])
@@ -101,7 +105,7 @@ async def run_task(
 
         if stage.source and position.retried_to < deployment.retry_until:
             if deployment.transform.lookups:
-                await lookups.refresh(cluster, host.off_loop)
+                await lookups.refresh(cluster, host.off_loop, check_topics)
             await retry_problems(cluster, stage.source, operator, committer)
         if retried_to != committer.position.retried_to:
             await asyncio.to_thread(
@@ -124,7 +128,9 @@ class _Loop:
         self._operator = operator
         self._committer = committer
         self._deployment, self._task = committer.deployment, committer.task
-        self._reader = PartitionReader(cluster, self._task.input, committer.position.offset)
+        self._reader = PartitionReader(
+            cluster, self._task.input, committer.position.offset, partial(committer.check_topics, True)
+        )
         self._is_internal = stage.source is None
         self._purged = (0, 0.0)
         self._busy_at = time.time_ns() // 1_000_000
@@ -137,6 +143,7 @@ class _Loop:
             records = await self._reader.read(wait_ms)
         except OutOfRange:
             raise await halts.out_of_range(self._cluster, self._deployment, self._task, before) from None
+        await committer.check_topics(False)
         now, records = time.monotonic(), replace(records, clock=self._idle_clock(records))
         if records.end > before or records.clock or now - committer.committed_at > _REFRESH_SECONDS:
             if (
@@ -144,7 +151,7 @@ class _Loop:
                 and (len(records) or records.clock)
                 and self._task.channel != CANDIDATES
             ):
-                await self._lookups.refresh(self._cluster, self._host.off_loop)
+                await self._lookups.refresh(self._cluster, self._host.off_loop, committer.check_topics)
             if self._deployment.transform.options.on_problem == "pause":
                 steps = halts.until_problem(self._operator, committer.state, records, self._deployment, self._task)
             else:
@@ -179,10 +186,14 @@ class _Loop:
                 await self.turn(_SHORT_WAIT_MS)
         finally:
             end.cancel()
-        folder = host.state_folder / f"rebuild-{self._task.input.partition}"
+        partition = self._task.input.partition
+        folder = host.state_folder / f"rebuild-{partition}"
         present: RocksStore = await host.off_loop(RocksStore, folder)
         try:
-            await rebuild.read_target(self._cluster, self._deployment, self._task, host.stores, present, host.off_loop)
+            await host.off_loop(present.clear)
+            # A rebuild that was cut short has written some of its differences.
+            await drain(self._cluster, self._deployment, host.stores)
+            await rebuild.read_target(self._cluster, self._deployment, partition, host.stores, present, host.off_loop)
             await self._committer.submit(elect.reconcile(present, self._reader.position))
             await self._committer.finish()
         finally:

@@ -1,17 +1,26 @@
-"""A task's position: its committed offset, and the counters that commit with it."""
+"""A task's position: its committed offset, and the counters that commit with it.
+
+It is the offset of the transform's consumer group, where Kafka's own tools see it and can set it. Kafka forgets
+that after some days without a commit, so each transaction also writes it to a compacted topic.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from aiokafka import errors
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
+from stream_service.catalog.models import Deployment
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import check, retrying
+from stream_service.kafka.pack import RecordBatch, pack
 from stream_service.kafka.protocol import UNSTABLE, Unsettled, offset_fetch
-from stream_service.streaming.records import TARGET, Step
+from stream_service.kafka.reader import read_range
+from stream_service.kafka.writer import Writer
+from stream_service.streaming.records import POSITIONS, TARGET, Accepts, Send, Step, entries
 from transform_core.errors import Stopped
 
 FORMAT_VERSION = 1
@@ -38,14 +47,14 @@ class Position(msgspec.Struct, frozen=True, kw_only=True):
     failed_again: int = 0
     outdated: int = 0
 
-    def after(self, step: Step, changelog_end: int | None, state_bytes: int) -> Position:
+    def after(self, step: Step, state_bytes: int) -> Position:
         return Position(
             offset=step.position,
             read=self.read + step.read,
             written=self.written + sum(len(send) for send in step.sends if send.channel == TARGET),
             problems=self.problems + len(step.problems),
             skipped_tombstones=self.skipped_tombstones + step.skipped_tombstones,
-            changelog_end=changelog_end or self.changelog_end,
+            changelog_end=self.changelog_end,
             state_rows=self.state_rows + step.state_rows,
             state_bytes=state_bytes,
             watermark=self.watermark if step.watermark is None else step.watermark,
@@ -55,6 +64,9 @@ class Position(msgspec.Struct, frozen=True, kw_only=True):
             failed_again=self.failed_again + (len(step.problems) if step.retried else 0),
             outdated=self.outdated + step.outdated,
         )
+
+    def with_changelog_at(self, end: int | None) -> Position:
+        return msgspec.structs.replace(self, changelog_end=end) if end else self
 
     def having_retried(self, offset: int | None) -> Position:
         return msgspec.structs.replace(self, retried_to=max(self.retried_to, offset or 0))
@@ -66,14 +78,56 @@ class Position(msgspec.Struct, frozen=True, kw_only=True):
         return OffsetAndMetadata(self.offset, msgspec.json.encode(self).decode())
 
 
+def lasting_copy(deployment: Deployment, partition: TopicPartition, position: Position) -> Iterator[RecordBatch]:
+    """To be sent in the transaction that commits the position."""
+    key, now = _key(deployment, partition), time.time_ns() // 1_000_000
+    send = Send.of(POSITIONS, 0, [key], [msgspec.json.encode(position)], now)
+    return pack(deployment.topic(POSITIONS), send, Accepts().record_bytes)
+
+
+async def commit_position(
+    writer: Writer, deployment: Deployment, partition: TopicPartition, position: Position
+) -> None:
+    """In a transaction of its own."""
+    await writer.begin()
+    await writer.send(lasting_copy(deployment, partition, position))
+    await writer.commit(deployment.lineage, {partition: position.to_kafka()})
+
+
 async def read_positions(
-    cluster: Cluster, group: str, partitions: Sequence[TopicPartition], *, stable: bool
+    cluster: Cluster, deployment: Deployment, partitions: Sequence[TopicPartition], *, stable: bool
 ) -> dict[TopicPartition, Position]:
     """For those of the partitions that have one.
 
     Whoever goes on from a position needs the `stable` one. A coordinator that has just restarted may otherwise
     answer with an earlier one, or none.
     """
+    found = await _group_positions(cluster, deployment.lineage, partitions, stable)
+    forgotten = [partition for partition in partitions if partition not in found]
+    return found | (await _lasting_positions(cluster, deployment, forgotten, stable) if forgotten else {})
+
+
+async def _lasting_positions(
+    cluster: Cluster, deployment: Deployment, partitions: Sequence[TopicPartition], stable: bool
+) -> dict[TopicPartition, Position]:
+    topic = TopicPartition(deployment.topic(POSITIONS), 0)
+    if not await cluster.topics([topic.topic]):
+        return {}
+    ends = await (cluster.written_ends([topic]) if stable else cluster.ends([topic], patience=0))
+    notes: dict[bytes | None, bytes | None] = {}
+    async for records in read_range(cluster, topic, 0, ends[topic]):
+        notes |= {key: note for key, note, _ in entries(records)}
+    return {each: _decoded(note) for each in partitions if (note := notes.get(_key(deployment, each)))}
+
+
+def _key(deployment: Deployment, partition: TopicPartition) -> bytes:
+    """By the topic's id, since a position means nothing in a namesake."""
+    return f"{deployment.topic_ids.get(partition.topic)} {partition.partition}".encode()
+
+
+async def _group_positions(
+    cluster: Cluster, group: str, partitions: Sequence[TopicPartition], stable: bool
+) -> dict[TopicPartition, Position]:
     wanted: dict[str, list[int]] = {}
     for topic, partition in partitions:
         wanted.setdefault(topic, []).append(partition)
@@ -97,7 +151,11 @@ async def read_positions(
 
 def _position(offset: int, note: str | None) -> Position:
     # An offset that an operator set with Kafka's own tools has no note.
-    position = msgspec.json.decode(note, type=Position) if note else Position()
+    return msgspec.structs.replace(_decoded(note) if note else Position(), offset=offset)
+
+
+def _decoded(note: str | bytes) -> Position:
+    position = msgspec.json.decode(note, type=Position)
     if position.version > FORMAT_VERSION:
         raise Stopped("a newer Weir has worked on this transform.", "Upgrade Weir.")
-    return msgspec.structs.replace(position, offset=offset)
+    return position

@@ -7,7 +7,8 @@ get past the empty control batches that compaction leaves. So this sends its fet
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from functools import partial
 
 from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
@@ -28,9 +29,19 @@ class OutOfRange(Exception):
 
 
 class PartitionReader:
-    """A waiting fetch holds its connection up, so a reader that waits needs a cluster of its own."""
+    """A waiting fetch holds its connection up, so a reader that waits needs a cluster of its own.
 
-    def __init__(self, cluster: Cluster, partition: TopicPartition, position: int) -> None:
+    After a failed fetch, `check_topic` raises if the topic is gone or is a namesake. By default, only if it is gone.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        partition: TopicPartition,
+        position: int,
+        check_topic: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
+        self._check_topic = check_topic or partial(cluster.partitions_of, partition.topic)
         self._cluster = cluster
         self._partition = partition
         self._fetched: Iterator[Records] = iter(())
@@ -71,11 +82,11 @@ class PartitionReader:
             # That is how a broker answers a client that is over its quota, whatever is waiting.
             return b"", ()
         _, code, written_end, stable_end, _, aborted, *_, data = response.topics[0][1][0]
-        if code == errors.OffsetOutOfRangeError.errno:
-            raise OutOfRange
         if code:
             # Retrying a deleted topic would read its next namesake from this one's position.
-            await self._cluster.partitions_of(topic)
+            await self._check_topic()
+        if code == errors.OffsetOutOfRangeError.errno:
+            raise OutOfRange
         check(code, topic)
         self._end, self._written_end, self._asked_at = stable_end, written_end, asked_at
         return data or b"", aborted or ()

@@ -40,14 +40,11 @@ async def end_of_reread(
 
 
 async def read_target(
-    cluster: Cluster, deployment: Deployment, task: Task, stores: Stores, store: RocksStore, off_loop: OffLoop
+    cluster: Cluster, deployment: Deployment, number: int, stores: Stores, store: RocksStore, off_loop: OffLoop
 ) -> None:
-    """Fills a scratch store with what the task's partition of the target holds."""
-    partition = TopicPartition(deployment.topic(TARGET), task.input.partition)
-    await off_loop(store.clear)
+    """Adds to a scratch store what one partition of the target holds."""
+    partition = TopicPartition(deployment.topic(TARGET), number)
     if deployment.transform.table:
-        # A rebuild that was cut short has written some of its differences.
-        await drain(cluster, deployment, stores)
         keys, values = await off_loop(Sink(stores, deployment.transform, deployment.lineage).records)
         await off_loop(store.write, Elect.digests_of(keys, values))
         return

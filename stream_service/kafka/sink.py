@@ -11,14 +11,16 @@ from aiokafka.structs import TopicPartition
 
 from batch.runs.write import Superseded
 from batch.sink import Sink
+from batch.stores.delta import Version
 from batch.stores.stores import Stores
 from stream_service.catalog.models import Deployment
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.positions import Position
+from stream_service.kafka.positions import Position, commit_position
 from stream_service.kafka.reader import OutOfRange, PartitionReader
+from stream_service.kafka.topic_checks import TopicWatch, refill
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.records import SINK
-from transform_core.errors import Stopped
+from transform_core.errors import StateLost, Stopped
 from transform_core.limits import MIB
 
 _WAIT_MS = 5_000
@@ -41,9 +43,10 @@ class Copier:
         stored = await asyncio.to_thread(Sink(stores, deployment.transform, deployment.lineage).offset)
         if earliest > stored:
             cause = f"the table {deployment.transform.target.name} has lost rows that were written to it."
-            raise Stopped(
-                cause, "Check WEIR_LAKE. If they are gone, delete the transform, and deploy it with --rebuild."
-            )
+            first, table = "Check WEIR_LAKE, and resume. If they are gone:", deployment.transform.table
+            if table and not (await asyncio.to_thread(Version.latest, stores.lake, table)).files:
+                raise Stopped(cause, f"{first} {refill(deployment)}")
+            raise StateLost(cause, first)
         return cls(cluster, deployment, stores, stored)
 
     async def turn(self, wait_ms: int) -> None:
@@ -67,14 +70,18 @@ class Copier:
 
 
 async def keep_copying(
-    cluster: Cluster, deployment: Deployment, stores: Stores, writer: Writer, on_ready: Callable[[], None]
+    cluster: Cluster,
+    deployment: Deployment,
+    stores: Stores,
+    writer: Writer,
+    topics: TopicWatch,
+    on_ready: Callable[[], None],
 ) -> None:
     """Until another copier has moved on. The position in Kafka only shows the lag, and ends waits."""
     partition = TopicPartition(deployment.topic(SINK), 0)
 
     async def report(offset: int) -> None:
-        await writer.begin()
-        await writer.commit(deployment.lineage, {partition: Position(offset=offset).to_kafka()})
+        await commit_position(writer, deployment, partition, Position(offset=offset))
 
     copier = await Copier.open(cluster, deployment, stores)
     await report(copier.reader.position)
@@ -82,6 +89,7 @@ async def keep_copying(
     with suppress(Superseded):
         while True:
             began, position, stored = time.monotonic(), copier.reader.position, copier.stored
+            await topics.check(cluster)
             await copier.turn(_WAIT_MS)
             if copier.reader.position > position:
                 await report(copier.reader.position)
@@ -93,7 +101,8 @@ async def keep_copying(
 async def drain(cluster: Cluster, deployment: Deployment, stores: Stores) -> None:
     """Once a transform is fenced, copies the rest of what it wrote. After that, no copier has anything to commit."""
     topic = deployment.topic(SINK)
-    if not deployment.transform.table or not await cluster.partitions([topic]):
+    found = (await cluster.topics([topic])).get(topic) if deployment.transform.table else None
+    if found is None or not deployment.knows(topic, found.id):
         return
     partition = TopicPartition(topic, 0)
     end = (await cluster.written_ends([partition]))[partition]

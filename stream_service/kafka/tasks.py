@@ -83,7 +83,7 @@ async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) 
 
 async def positions_of(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> dict[Task, Position]:
     """A task that has committed nothing stands at its start."""
-    committed = await read_positions(cluster, deployment.lineage, [task.input for task in tasks], stable=False)
+    committed = await read_positions(cluster, deployment, [task.input for task in tasks], stable=False)
     return {task: committed.get(task.input) or start_of(deployment, task) for task in tasks}
 
 

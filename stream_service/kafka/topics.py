@@ -5,7 +5,7 @@ from __future__ import annotations
 from stream_service.catalog.models import Deployment
 from stream_service.kafka.protocol import Config
 from stream_service.streaming.bundles import MESSAGE_BYTES
-from stream_service.streaming.records import CANDIDATES, JOIN, PROBLEMS, SINK, Accepts
+from stream_service.streaming.records import CANDIDATES, JOIN, POSITIONS, PROBLEMS, SINK, TARGET, Accepts
 from transform_core.limits import MIB
 from transform_core.objects import Stream
 
@@ -42,6 +42,7 @@ def internal_topics(deployment: Deployment) -> dict[str, tuple[int, Config]]:
     counts = deployment.partitions
     return {
         deployment.topic(PROBLEMS): (1, _problems_config(deployment.transform.options.problem_retention)),
+        deployment.topic(POSITIONS): (1, _CHANGELOG),
         **{
             deployment.topic(channel): (counts[channel], _INTERNAL)
             for channel in (JOIN, CANDIDATES, SINK)
@@ -49,3 +50,16 @@ def internal_topics(deployment: Deployment) -> dict[str, tuple[int, Config]]:
         },
         **{deployment.changelog(channel): (counts[channel], _CHANGELOG) for channel in deployment.stateful},
     }
+
+
+def all_topics(deployment: Deployment) -> list[str]:
+    """Its streams' first."""
+    read = (stream.topic for stream in deployment.transform.streams_read)
+    return list(dict.fromkeys([*read, deployment.topic(TARGET), *internal_topics(deployment)]))
+
+
+def compacted_topics(deployment: Deployment) -> list[str]:
+    """Those that must keep each key's latest record for good."""
+    transform = deployment.transform
+    target = [transform.target.topic] if transform.target.key and not transform.table else []
+    return target + [topic for topic, (_, config) in internal_topics(deployment).items() if config is _CHANGELOG]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -12,6 +13,7 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.tasks import Progress, progress_of
+from stream_service.kafka.topic_checks import TopicFault, check_ids, check_policies
 from stream_service.operations.abandoned import settle
 from stream_service.settings import Settings
 from stream_service.streaming.join.layout import NEVER
@@ -43,10 +45,20 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     deployments, workers = list(snapshot.live.values()), catalog.workers()
     address, faults = None, [] if workers else ["no worker is running. Start `weir serve`."]
     progress: dict[str, list[Progress]] = {}
+    noticed: dict[str, str] = {}
+
+    async def look_at(deployment: Deployment, cluster: Cluster) -> None:
+        try:
+            progress[deployment.id] = await progress_of(cluster, deployment)
+            await check_ids(cluster, deployment)
+            await check_policies(cluster, deployment)
+        except (TopicFault, Unavailable) as error:
+            noticed[deployment.id] = " ".join(str(error).split())
+
     try:
         address = Connection.find(settings).address
         async with Cluster.open(Connection.find(settings)) as cluster:
-            progress = {deployment.id: await progress_of(cluster, deployment) for deployment in deployments}
+            await asyncio.gather(*(look_at(deployment, cluster) for deployment in deployments))
     except Unavailable as error:
         faults.insert(0, error.cause)
     batches = snapshot.batches
@@ -60,6 +72,10 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
         f"{row['name']} {'has' if row['state'] == 'failed' else 'is'} {row['state']}: {row['reason']}"
         for row in rows
         if row["reason"]
+    ]
+    # No worker tells of a paused transform's topics, and one may take some seconds to notice.
+    faults += [
+        f"{each.name}: {noticed[each.id]}" for each in deployments if each.id in noticed and each.state != "stopped"
     ]
     return Status(address, workers, Result.of_rows(_STATUS, rows), faults)
 

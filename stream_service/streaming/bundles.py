@@ -13,7 +13,7 @@ from stream_service.streaming.columns import arrays_of
 from stream_service.streaming.partitioning import shares
 from stream_service.streaming.records import Records, Send
 from transform_core.codec import binary
-from transform_core.errors import Stopped
+from transform_core.errors import StateLost
 from transform_core.limits import MIB
 
 FORMAT_VERSION = 1
@@ -62,7 +62,7 @@ def read_changes(records: Records, schema: pa.Schema) -> tuple[pa.Table, list[Wa
                 batches[-1].validate(full=True)
         except (ValueError, OSError, EOFError, msgspec.DecodeError):
             cause = f"offset {offset} of the internal topic {records.topic} wasn't written by this version of Weir."
-            raise Stopped(cause, "Upgrade Weir, or delete the transform and deploy it with --rebuild.") from None
+            raise StateLost(cause, "If a newer Weir wrote it, upgrade and resume. If not:") from None
         watermarks += [bundle.watermark] if bundle.watermark else []
     return pa.Table.from_batches(batches, schema).combine_chunks(), watermarks
 

@@ -93,7 +93,7 @@ class Elect:
     def reconcile(self, target: Store, position: int) -> Steps:
         """Writes the differences between the winners and the target's rows, given as `digests_of` stores them."""
         elected = self._state.scanner(FIRST_SEAT)(FIRST_SEAT, FIRST_SEAT + _AFTER_ALL)
-        present = target.scanner()(FIRST_SEAT, FIRST_SEAT + _AFTER_ALL)
+        present = self.digests_in(target)
         both = merge(((key, 0, value) for key, value in elected), ((key, 1, digest) for key, digest in present))
         published: list[tuple[bytes, bytes | None, int]] = []
         size = 0
@@ -117,6 +117,10 @@ class Elect:
         """The target's records, as writes to a store."""
         keyed = ((key, value) for key, value in zip(keys, values, strict=True) if key is not None)
         return {FIRST_SEAT + key: None if value is None else xxh3_128_digest(value) for key, value in keyed}
+
+    @staticmethod
+    def digests_in(store: Store) -> Iterator[tuple[bytes, bytes]]:
+        return store.scanner()(FIRST_SEAT, FIRST_SEAT + _AFTER_ALL)
 
     def _elect(
         self, key: bytes, contest: Contest, cause: bytes, problems: list[Problem]

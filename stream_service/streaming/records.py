@@ -18,6 +18,7 @@ from transform_core.objects import Stream
 
 TARGET = "target"
 PROBLEMS = "problems"
+POSITIONS = "positions"
 JOIN = "join"
 CANDIDATES = "candidates"
 # The target's topic, for the task that copies it to a table.
@@ -142,6 +143,8 @@ class Surroundings:
     partitions: Mapping[str, int]
     state: State
     target: Accepts = Accepts()
+    # The last that the task sent, in microseconds.
+    watermark: int | None = None
 
 
 class Operator(Protocol):

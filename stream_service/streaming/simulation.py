@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -18,7 +18,7 @@ from stream_service.streaming.plan import Plan
 from stream_service.streaming.problems import Problem
 from stream_service.streaming.records import TARGET, Entry, Operator, Records, Send, Surroundings, entries
 from stream_service.streaming.state.state import State
-from stream_service.streaming.state.stores import MemoryStore
+from stream_service.streaming.state.stores import MemoryStore, Store
 from transform_core.compiler.relations import Related
 from transform_core.objects import Stream, Table
 from transform_core.result import Result
@@ -49,11 +49,13 @@ class Simulation:
         batch_size: int = 20_000,
         shuffle: Random | None = None,
         stores: Stores | None = None,
+        new_store: Callable[[], Store] = MemoryStore,
     ) -> None:
         """With `stores`, tables are looked up and written there."""
         transforms = [plan.compiled.transform for plan in plans]
         self._streams = streams = {**streams, **{t.target.id: t.target for t in transforms if t.table}}
         self._stores = stores
+        self._new_store = new_store
         self._sinks = {t.target.id: Sink(stores, t, t.id) for t in transforms if t.table and stores}
         self._copied = dict.fromkeys(self._sinks, 0)
         self._lookups: dict[Related, TableRows | StreamRows] = {}
@@ -121,12 +123,23 @@ class Simulation:
             for start in range(0, len(self._logs[(name,), partition]), self._batch_size):
                 yield self._records((name,), partition, start, self._batch_size)
 
+    def take_records(self, name: str) -> list[Records]:
+        """A target's records since the last call. All that has been processed is forgotten, problem records too."""
+        self.settle()
+        taken, self.problems = list(self.records(name)), []
+        for partition in range(self._partitions[name]):
+            self._logs[(name,), partition].clear()
+        for task in self._tasks:
+            self._logs[task.log, task.partition].clear()
+            task.position = 0
+        return taken
+
     def _tasks_of(self, plan: Plan) -> Iterator[_Task]:
         counts = plan.partitions(self._partitions)
         for stage in plan.stages:
             log = (stage.source.id,) if stage.source else self._log(plan, stage.channel)
             for partition in range(counts[stage.channel]):
-                state = State(MemoryStore())
+                state = State(self._new_store() if stage.stateful else MemoryStore())
                 yield _Task(
                     plan, log, partition, stage.build(Surroundings(partition, counts, state)), state, stage.timed
                 )

@@ -12,6 +12,7 @@ from mode import Service
 from batch.stores.stores import Stores
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment, WorkerInfo
+from stream_service.catalog.tables import VERSION
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.tasks import Task, tasks_for
@@ -41,7 +42,9 @@ class Supervisor(Service):
     async def heartbeat(self) -> None:
         troubles = {name: why for name, service in self._transforms.items() if (why := service.trouble)}
         await asyncio.to_thread(self._catalog.heartbeat, self._me.model_copy(update={"troubles": troubles}))
-        self.peers = sorted({self._me.id, *(worker.id for worker in await asyncio.to_thread(self._catalog.workers))})
+        # A worker of an earlier Weir can't read the catalog any more, so its work is taken from it.
+        able = (each.id for each in await asyncio.to_thread(self._catalog.workers) if each.catalog_version == VERSION)
+        self.peers = sorted({self._me.id, *able})
 
     async def count_partitions(self) -> None:
         """Notices sources that have gained partitions."""

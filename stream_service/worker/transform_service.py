@@ -19,8 +19,9 @@ from stream_service.kafka.halts import Paused
 from stream_service.kafka.lookups import Lookups
 from stream_service.kafka.loop import Host, run_task
 from stream_service.kafka.tasks import Task
+from stream_service.kafka.topic_checks import TopicWatch, start_again
 from stream_service.streaming.plan import Plan
-from transform_core.errors import Stopped, WeirError
+from transform_core.errors import StateLost, Stopped, WeirError
 
 log = logging.getLogger("weir")
 
@@ -37,7 +38,7 @@ class TransformService(Service):
         super().__init__()
         self.deployment = deployment
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=deployment.name)
-        self.host = Host(connection, catalog, self._thread, state_folder, stores)
+        self.host = Host(connection, catalog, self._thread, state_folder, stores, TopicWatch(deployment))
         self._prepared: tuple[Plan, Lookups] | None = None
         self._running: dict[Task, asyncio.Task[None]] = {}
         self._ending: set[asyncio.Task[None]] = set()
@@ -75,7 +76,8 @@ class TransformService(Service):
             except Paused as paused:
                 await self._halt("paused", paused.halt)
             except Stopped as stopped:
-                await self._halt("stopped", Halt(reason=" ".join(str(stopped).split())))
+                way_out = start_again(self.deployment) if isinstance(stopped, StateLost) else ""
+                await self._halt("stopped", Halt(reason=" ".join(f"{stopped} {way_out}".split())))
             except Exception as error:
                 failures = 1 if self.loop.time() - began > 60 else failures + 1
                 if failures >= _FAILURES_TO_REPORT or not isinstance(error, _EXPECTED):
@@ -90,7 +92,7 @@ class TransformService(Service):
         def prepare() -> tuple[Plan, Lookups]:
             if self._prepared is None:
                 plan = self.deployment.plan()
-                self._prepared = plan, Lookups(plan.compiled.related, self.host.stores)
+                self._prepared = plan, Lookups(plan.compiled.related, self.host.stores, self.deployment)
             return self._prepared
 
         def on_ready() -> None:

@@ -16,6 +16,9 @@ from mode import ServiceT
 
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import WorkerInfo
+from stream_service.catalog.tables import VERSION
+from stream_service.deploy.upgrade import upgrade
+from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection, describe
 from stream_service.kafka.local import LocalBroker
 from stream_service.settings import Settings
@@ -81,8 +84,8 @@ class Worker:
                 self.site = await stack.enter_async_context(server)
                 self.port = self.site.port
             connection = await self._find_kafka()
-            async with connection.client():
-                pass
+            async with Cluster.open(connection) as cluster:
+                await upgrade(catalog, cluster, self.settings)
             me = self._info(seat)
             supervisor = Supervisor(catalog, me, connection, seat.folder / "state", self.settings.stores)
             self.scheduler = scheduler = Scheduler(catalog, self.settings, seat.id, lambda: supervisor.peers)
@@ -104,6 +107,7 @@ class Worker:
             id=seat.id,
             host=socket.gethostname(),
             pid=os.getpid(),
+            catalog_version=VERSION,
             port=self.port,
             url=self.site.url if self.site else None,
             is_on_all_addresses=bool(self.site and self.site.is_on_all_addresses),

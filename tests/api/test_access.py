@@ -1,5 +1,6 @@
 """What each role, and each data space, may not do."""
 
+import asyncio
 import sqlite3
 from datetime import timedelta
 
@@ -196,3 +197,15 @@ async def test_only_a_hash_is_stored(served):
         stored = "".join(connection.iterdump())
     assert "read-1" in stored
     assert token[5:] not in stored and served.admin_token[5:] not in stored
+
+
+async def test_only_a_sign_in_link_starts_a_session_and_it_works_once(served):
+    link = served.client((await served.weir.console()).partition("#token=")[2])
+    answers = await asyncio.gather(*(link.post("/api/session") for _ in range(4)))
+    assert sorted(answer.status_code for answer in answers) == [200, 401, 401, 401]
+    session = served.client(next(answer for answer in answers if answer.is_success).json()["token"])
+    me = (await session.get("/api/me")).json()
+    assert me["role"] == "admin"
+    assert [(await each.post("/api/session")).status_code for each in (session, served.admin)] == [403, 403]
+    served.weir.tokens.revoke(me["name"])
+    assert (await session.get("/api/me")).status_code == 401

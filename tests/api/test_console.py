@@ -125,3 +125,14 @@ async def test_a_reader_signs_in_and_explores_its_own_space(served, page):
     await press(page, "Check key")
     await expect(page.locator(".stat strong")).to_have_text(["3", "2", "1", "0"])
     await expect(page.get_by_role("button", name="Load")).to_have_count(0)
+
+
+async def test_a_sign_in_link_works_once_and_its_session_goes_on(served, page):
+    link = await served.weir.console()
+    for heading in (page.get_by_role("heading", name="Lineage"), page.get_by_text("has been used")):
+        await page.goto("about:blank")
+        await page.goto(link)
+        await expect(heading).to_be_visible()
+        if await page.get_by_role("button", name="Sign out").count():
+            await page.reload()
+            await press(page, "Sign out")

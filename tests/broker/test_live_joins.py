@@ -136,6 +136,8 @@ async def test_internal_topics_are_purged_and_go_with_the_transform(weir):
     assert await pairs(weir) == [(1, 1)]
     state, problems = weir.settings.home / "workers" / "1" / "state", await fact(weir, "pairs", "problem topic")
     assert list(state.iterdir())
+    positions = await internal_topic(weir, "pairs", "positions")
     await weir.delete("pairs")
-    assert set(map(kafka.topic, await kafka.topics())) == set(map(kafka.topic, ("a", "b", "pairs", problems)))
+    left = {kafka.topic(topic) for topic in await kafka.topics() if not topic.startswith("claim.")}
+    assert left == set(map(kafka.topic, ("a", "b", "pairs", problems, positions)))
     await until(lambda: not list(state.iterdir()))

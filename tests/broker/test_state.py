@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import signal
+from hashlib import sha256
 
 import pytest
 from aiokafka.consumer.fetcher import PartitionRecords
@@ -97,3 +98,19 @@ async def test_empty_control_batches_stop_no_reader(idle, serve):
     await run(idle, reading("b", 35))
     assert await written_since(kafka, ends) == [(b"a", None), (b"c", b'{"id":"c","temp":35}')]
     assert await kafka.current("cooled") == {"b": reading("b", 5), "c": reading("c", 5)}
+
+
+async def test_a_corrupt_copy_is_restored_from_kafka(idle):
+    rows = [reading(sha256(b"%d" % n).hexdigest(), 35) for n in range(3_000)]
+    await idle.deploy(sql=READINGS + HOT)
+    await idle.publish("readings", rows)
+    await run(idle, rows[0])
+    (file,) = (idle.settings.home / "workers").rglob("*.sst")
+    damaged = bytearray(file.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    file.write_bytes(damaged)
+
+    ends = await Kafka(idle).ends("hot")
+    await idle.publish("readings", rows)
+    await run(idle, deletion(rows[0]["id"]))
+    assert await written_since(Kafka(idle), ends) == [(rows[0]["id"].encode(), None)]

@@ -1,8 +1,7 @@
 """A transform stops, saying why, rather than skip or repeat."""
 
 import pytest
-from aiokafka.protocol.admin import DeleteGroupsRequest
-from support.kafka import Kafka, fact
+from support.kafka import Kafka
 from support.pipeline import COPIED, NUMBERS, numbered, partitioned, sql_file
 from support.waiting import until_state
 
@@ -33,26 +32,6 @@ async def test_expired_records_stop_it_until_they_are_skipped(weir):
     assert "offset 7" in (await weir.resume("copied", skip=True))[0]
     await weir.wait()
     assert await kafka.column("copied", "n") == [0, 1, 2, 7, 8, 9]
-
-
-async def test_a_lost_position_stops_it(weir):
-    kafka = Kafka(weir)
-    await weir.deploy(sql=NUMBERS + COPIED)
-    await kafka.produce("numbers", numbered(3))
-    await weir.wait()
-    await weir.pause("copied")
-    group = await fact(weir, "copied", "consumer group")
-    async with kafka.producer() as producer:
-        coordinator = await producer.client.coordinator_lookup(0, group)
-        await producer.client.send(coordinator, DeleteGroupsRequest([group]))
-
-    await weir.resume("copied")
-    await kafka.produce("numbers", numbered(3, 4))
-    assert "lost the position" in (await until_state(weir, "copied", "stopped"))["reason"]
-    assert await kafka.rows("copied") == numbered(3)
-    await weir.resume("copied", skip=True)
-    await weir.wait()
-    assert await kafka.rows("copied") == numbered(3) + numbered(4)
 
 
 async def test_on_problem_pause_stops_at_each_problem(weir, tmp_path):

@@ -18,7 +18,7 @@ def arm(moment, count, number):
 
     async def noting_send(self, batches):
         ends = await send(self, batches)
-        if ends:
+        if any(not partition.topic.endswith(".positions") for partition in ends):
             loaded.add(self)
         return ends
 

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.protocol.admin import DeleteGroupsRequest
 
 from support.waiting import DEADLINE_SECONDS, until
 
@@ -89,9 +91,9 @@ class Kafka:
             topics = await admin.list_topics()
         return {topic.removeprefix(self._prefix) for topic in topics if topic.startswith(self._prefix)}
 
-    async def create(self, name, partitions=1, config=None):
+    async def create(self, name, partitions=1, config=None, replicas=1):
         async with self.admin() as admin:
-            await admin.create_topics([NewTopic(self.topic(name), partitions, 1, topic_configs=config)])
+            await admin.create_topics([NewTopic(self.topic(name), partitions, replicas, topic_configs=config)])
         await self._until_partitions(name, partitions)
 
     async def grow(self, name, partitions):
@@ -103,6 +105,33 @@ class Kafka:
         async with self.admin() as admin:
             await admin.delete_topics([self.topic(name)])
         await self._until_partitions(name, 0)
+
+    async def replace(self, name, partitions=1, config=None):
+        """With a namesake."""
+        await self.delete(name)
+        await self.create(name, partitions, config)
+
+    async def config(self, name):
+        async with self.admin() as admin:
+            (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, self.topic(name))])
+        return {setting: value for setting, value, *_ in response.resources[0][-1]}
+
+    async def configure(self, name, config):
+        """Replaces all of its own settings."""
+        async with self.admin() as admin:
+            await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, self.topic(name), config)])
+
+        async def is_set():
+            return config.items() <= (await self.config(name)).items()
+
+        await until(is_set)
+
+    async def forget_group(self, group):
+        """As Kafka does after a week without a commit."""
+        async with self.producer() as producer:
+            coordinator = await producer.client.coordinator_lookup(0, group)
+            response = await producer.client.send(coordinator, DeleteGroupsRequest([group]))
+        assert response.results[0][1] == 0, response
 
     async def expire(self, name, before, partition=0):
         async with self.admin() as admin:

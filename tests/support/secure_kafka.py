@@ -1,9 +1,6 @@
 """A broker with an authorizer, and listeners for SASL over TLS, for mutual TLS, and for its own admin."""
 
-import socket
-import subprocess
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import trustme
@@ -11,12 +8,9 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
-from stream_service.kafka import local
-from stream_service.kafka.local import jars
-from stream_service.kafka.local.java import find_java
+from support.brokers import LOCAL, free_ports, start_node
 
 PASSWORD = "tr0ub4dor-and-3"
-_HOME = Path(local.__file__).parent
 _RESOURCES = {"Topic": 2, "Group": 3, "TransactionalId": 5}
 _OPERATIONS = {
     "Read": 3,
@@ -39,13 +33,12 @@ def secure_kafka(folder):
     client.private_key_and_cert_chain_pem.write_to_path(folder / "client.pem")
     _write_pkcs8(client, folder / "locked.pem", serialization.BestAvailableEncryption(PASSWORD.encode()))
     _write_pkcs8(authority.issue_cert("127.0.0.1"), folder / "broker.pem", serialization.NoEncryption())
-    with ExitStack() as stack:
-        names = ("ADMIN", "SASL", "MUTUAL", "CONTROLLER")
-        ports = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names}
+    names = ("ADMIN", "SASL", "MUTUAL", "CONTROLLER")
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
     listeners = [f"{name}://127.0.0.1:{port}" for name, port in ports.items()]
     modules = "org.apache.kafka.common.security"
     (folder / "server.properties").write_text(
-        f"""{(_HOME / "server.properties").read_text()}
+        f"""{(LOCAL / "server.properties").read_text()}
 log.dirs=data
 listeners={",".join(listeners)}
 advertised.listeners={",".join(listeners[:-1])}
@@ -64,24 +57,7 @@ listener.name.sasl.scram-sha-512.sasl.jaas.config={modules}.scram.ScramLoginModu
 listener.name.sasl.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required user_weir="{PASSWORD}";
 """
     )
-    java = [
-        find_java(),
-        "-Xmx384m",
-        "-XX:TieredStopAtLevel=1",
-        "-cp",
-        jars.classpath(jars.read_pins(_HOME / "kafka.pins"), None),
-    ]
-    user = f"--add-scram=SCRAM-SHA-512=[name=weir,password={PASSWORD}]"
-    tool = [
-        "kafka.tools.StorageTool",
-        "format",
-        "--cluster-id=c2VjdXJlLWthZmthLXRlcw",
-        "--config=server.properties",
-        user,
-    ]
-    subprocess.run([*java, *tool], cwd=folder, check=True, capture_output=True)
-    with (folder / "log").open("w") as log:
-        broker = subprocess.Popen([*java, "kafka.Kafka", "server.properties"], cwd=folder, stdout=log, stderr=log)
+    broker = start_node(folder, format_options=[f"--add-scram=SCRAM-SHA-512=[name=weir,password={PASSWORD}]"])
     try:
         addresses = {name.lower(): f"127.0.0.1:{port}" for name, port in ports.items()}
         yield SimpleNamespace(folder=folder, process=broker, **addresses)

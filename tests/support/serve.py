@@ -39,7 +39,7 @@ class Serve:
         return (self.folder / "err").read_text()
 
     async def ready(self):
-        """Sets `kafka`, `health` and the sign-in `link` from the lines that say so."""
+        """Sets `kafka`, `health` and the console's `link` from the lines that say so."""
 
         def line():
             text = (self.folder / "out").read_text()

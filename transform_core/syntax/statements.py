@@ -48,6 +48,7 @@ class Statement:
     source: Source
     start: int
     span: Span
+    # What makes it the same statement: all but its layout, its comments and its object's settings.
     words: tuple[str, ...]
     name: exp.Expr
     verb: Verb
@@ -161,8 +162,10 @@ class _StatementParser(QueryParser):
         statement, inserts = Statement(self._source, start, span, words, self._name(), verb), verb == "INSERT"
         if self._curr and self._curr.token_type == TokenType.L_PAREN and not self._query_follows():
             self._parse_wrapped_csv(lambda: self._column(statement))
+        before = self._index
         if not inserts and self._match(TokenType.WITH):
             self._parse_wrapped_csv(lambda: self._setting(statement))
+            statement.words = words[:before] + words[self._index :]
         if inserts or self._match(TokenType.ALIAS):
             statement.query = _shallow(self._query())
         if self._curr and words[-2:] == ("EMIT", "CHANGES"):

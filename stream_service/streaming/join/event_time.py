@@ -20,11 +20,13 @@ _DAY = 86_400_000_000
 class EventTime:
     """Lateness is judged within the partition, so it doesn't depend on how partitions interleave."""
 
-    def __init__(self, stream: Stream, state: State) -> None:
+    def __init__(self, stream: Stream, state: State, watermark: int | None) -> None:
         self._name = stream.time_column
         self._column = [column.name for column in stream.columns].index(stream.time_column or "")
         self._lateness = (stream.max_lateness_ms or 0) * 1000
         self._state = state
+        # Windows up to here have closed, and stay closed if max_lateness has been raised since.
+        self._closed = NEVER if watermark is None else watermark
 
     def screen(self, batch: Batch) -> int:
         """Gives reasons to the records that are late or far ahead, and returns the latest time of the others."""
@@ -35,7 +37,8 @@ class EventTime:
             batch.reasons[index] = f"{self._name} is {_shown(times[index])}, over a day ahead of the Kafka timestamp"
             times[index] = NEVER
         latest = np.maximum.accumulate(np.maximum(times, self._latest()))
-        for index in np.flatnonzero((times > NEVER) & (times < latest - self._lateness)).tolist():
+        watermarks = np.maximum(latest - self._lateness, self._closed)
+        for index in np.flatnonzero((times > NEVER) & (times < watermarks)).tolist():
             reached = _shown(latest[index])
             batch.reasons[index] = (
                 f"late: {self._name} is {_shown(times[index])}, and its partition is already at {reached}"
@@ -47,7 +50,7 @@ class EventTime:
         if time <= self._latest():
             return None
         self._state.writes[_LATEST] = str(time).encode()
-        return time - self._lateness
+        return max(time - self._lateness, self._closed)
 
     def _latest(self) -> int:
         return int(self._state.get(_LATEST) or NEVER)

@@ -36,7 +36,7 @@ class FeedJoin:
         self._codec = StreamCodec(source)
         self._number = compiled.transform.sources.index(source)
         self._surroundings = surroundings
-        self._time = EventTime(source, surroundings.state) if compiled.join.window else None
+        self._time = EventTime(source, surroundings.state, surroundings.watermark) if compiled.join.window else None
 
     def process(self, records: Records) -> Steps:
         if self._time and records.clock is not None and not len(records):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Protocol
@@ -54,25 +55,29 @@ class MemoryStore:
 
 
 class RocksStore:
-    """It has no write-ahead log: after a crash it is as it was after some earlier `write`."""
+    """A local copy of state. It has no write-ahead log: after a crash it is as it was after some earlier `write`.
+
+    One that is found to be corrupt is deleted: at once if it was being opened, and otherwise when it is closed.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._without_log = rocksdict.WriteOptions()
         self._without_log.disable_wal = True  # type: ignore[method-assign,assignment]
+        self._is_corrupt = False
         try:
             self._db = self._open()
-        except Exception as error:
-            # RocksDB's errors have no types. A store that is locked is in use; any other is only a copy.
-            if "lock" in str(error).lower().replace("block", "").replace(str(folder).lower(), ""):
-                # A cursor keeps its store open, and an exception's traceback may keep a cursor.
+        except OSError:
+            if not self._is_corrupt:
+                # A cursor keeps its store locked, and an exception's traceback may keep a cursor.
                 gc.collect()
-                raise OSError(f"the state in {folder} is still in use") from None
-            shutil.rmtree(folder)
+                raise
+            self._delete()
             self._db = self._open()
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        values: list[bytes | None] = self._db.get(list(keys)) if keys else []  # type: ignore[assignment]
+        with self._noting_corruption():
+            values: list[bytes | None] = self._db.get(list(keys)) if keys else []  # type: ignore[assignment]
         return values
 
     def scanner(self) -> Scan:
@@ -82,7 +87,8 @@ class RocksStore:
 
         def ended() -> bytes | None:
             # This raises if the cursor stopped on an error.
-            cursor.status()
+            with self._noting_corruption():
+                cursor.status()
             return None
 
         def scan(start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -107,19 +113,38 @@ class RocksStore:
                 batch.delete(key)
             else:
                 put(key, value)
-        self._db.write(batch, self._without_log)
+        with self._noting_corruption():
+            self._db.write(batch, self._without_log)
 
     def size(self) -> int:
         parts = ("rocksdb.live-sst-files-size", "rocksdb.cur-size-all-mem-tables")
         return sum(self._db.property_int_value(name) or 0 for name in parts)
 
     def clear(self) -> None:
-        self._db.close()
-        shutil.rmtree(self._folder)
+        self.close()
+        self._delete()
         self._db = self._open()
 
     def close(self) -> None:
-        self._db.close()
+        # Only the last writes are lost if they can't be flushed, and the changelog has those.
+        with suppress(OSError), self._noting_corruption():
+            self._db.close()
+        if self._is_corrupt:
+            self._delete()
+
+    def _delete(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._folder)
+        self._is_corrupt = False
+
+    @contextmanager
+    def _noting_corruption(self) -> Iterator[None]:
+        """RocksDB's errors have no types, so its words decide."""
+        try:
+            yield
+        except Exception as error:
+            self._is_corrupt |= str(error).startswith("Corruption") or "No such file or directory" in str(error)
+            raise OSError(f"the state in {self._folder} can't be used: {error}") from None
 
     def _open(self) -> rocksdict.Rdict:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -136,7 +161,8 @@ class RocksStore:
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_keep_log_file_num(2)
         # Naming the column family keeps rocksdict from reloading its old options, without the shared cache.
-        return rocksdict.Rdict(str(self._folder), options, {"default": options})
+        with self._noting_corruption():
+            return rocksdict.Rdict(str(self._folder), options, {"default": options})
 
 
 @cache

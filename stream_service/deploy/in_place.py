@@ -1,0 +1,63 @@
+"""The settings that change on a deployed object. A transform holds copies of its objects, and those follow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from stream_service.catalog.models import BatchVersion, Deployment
+from stream_service.catalog.snapshot import Snapshot
+from transform_core.objects import DataObject, Transform
+
+Object = TypeVar("Object", bound=DataObject)
+
+# By the name that each is written with, its field.
+IN_PLACE = {
+    **{name: f"{name}_ms" for name in ("retention", "max_lateness", "idle_timeout")},
+    **{name: name for name in ("space", "adopt", "epoch_unit", "decimal_encoding", "empty_text")},
+}
+
+
+def with_settings(transform: Transform, objects: Mapping[str, DataObject]) -> Transform:
+    """With the settings that its objects have now. Their columns stay as they were at its deploy."""
+    return transform.model_copy(
+        update={
+            "sources": tuple(_follow(source, objects) for source in transform.sources),
+            "lookups": tuple(_follow(each, objects) for each in transform.lookups),
+            "target": _follow(transform.target, objects),
+            "table": transform.table and _follow(transform.table, objects),
+        }
+    )
+
+
+def followed(snapshot: Snapshot, changed: Mapping[str, DataObject], kept: Mapping[str, Transform]) -> Snapshot:
+    """With its transforms as they are once these objects have changed. `kept` has the streaming ones in the files.
+
+    Retired ones follow too, since their problem records and runs go with their objects to another data space.
+    """
+    before = snapshot.objects
+
+    def among(copies: tuple[DataObject, ...]) -> dict[str, DataObject]:
+        # A copy in another space is of an object that was dropped, and only has this one's name.
+        return {own.id: changed[own.id] for own in copies if own.id in changed and own.space == before[own.id].space}
+
+    def streaming(deployment: Deployment) -> Deployment:
+        old = deployment.transform
+        new = with_settings(old if deployment.state == "retired" else kept.get(old.id, old), among(old.objects))
+        return deployment.model_copy(update={"transform": new})
+
+    def batch(version: BatchVersion) -> BatchVersion:
+        old = version.transform
+        new = old.model_copy(update={"tables": tuple(_follow(table, among(old.tables)) for table in old.tables)})
+        return version.model_copy(update={"transform": new})
+
+    deployments, versions = map(streaming, snapshot.deployments), map(batch, snapshot.batch_versions)
+    return replace(snapshot, deployments=tuple(deployments), batch_versions=tuple(versions))
+
+
+def _follow(copy: Object, objects: Mapping[str, DataObject]) -> Object:
+    now = objects.get(copy.id)
+    if type(now) is not type(copy):
+        return copy
+    return copy.model_copy(update={field: getattr(now, field) for field in IN_PLACE.values() if hasattr(now, field)})
