@@ -30,7 +30,9 @@ def join_warnings(
     for join in (step for step in steps if isinstance(step, Join) and not isinstance(step, SemiJoin)):
         side = 0 if join.keeps_unmatched == (False, True) else 1
         at = binder.joins[join]
-        if join.keys and span_of(at) not in meant:
+        # A comma says nothing of which side should be unique.
+        is_written = at.args.get("on") or at.args.get("using")
+        if join.keys and is_written and span_of(at) not in meant:
             keys = [pair[side] for pair in join.keys]
             if not is_unique(join.inputs[side], keys, conditions.get(join)):
                 names = ", ".join(dict.fromkeys(slot.name for key in keys for slot in key.reads))

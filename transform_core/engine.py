@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from transform_core import limits
+from transform_core.errors import Unavailable
 from transform_core.types import quote_text
 
 _LOCKED_DOWN: dict[str, str | bool] = {
@@ -19,13 +20,20 @@ _LOCKED_DOWN: dict[str, str | bool] = {
     "temp_directory": "",
 }
 _PIECE_ROWS = 65_536
+# The errors that a query or a value causes. One that comes while Arrow reads a result has only its words.
+_OWN_ERRORS = (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError)
+_OWN_WORDS = re.compile(r"(Conversion|Invalid Input|Invalid type|Out of Range|Not implemented|Syntax) Error: ")
 
 
 class EvaluationError(Exception):
     """DuckDB refused a query, or failed on one of its rows."""
 
     def __init__(self, error: Exception | str) -> None:
-        super().__init__(re.sub(r"^[\w ]+ Error: ", "", str(error)).split("\n")[0].strip().rstrip(".!"))
+        super().__init__(re.sub(r"^[\w ]+ Error: ", "", _first_line(error)))
+
+
+class EngineFailure(Unavailable):
+    """DuckDB lacked memory or disk, or broke. That says nothing about the rows."""
 
 
 def connect(folders: Sequence[str] = (), **settings: str | int | bool) -> duckdb.DuckDBPyConnection:
@@ -67,8 +75,11 @@ class Engine:
                 _database.cache_clear()
                 self._connection = None
                 return self._fetch(sql, batch, piece)
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise EvaluationError(error) from None
+        except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
+            if isinstance(error, _OWN_ERRORS) or _OWN_WORDS.match(str(error)):
+                raise EvaluationError(error) from None
+            self._connection = None
+            raise EngineFailure(f"DuckDB failed: {_first_line(error) or type(error).__name__}.") from None
 
     def _fetch(self, sql: str, batch: pa.Table | None, piece: int) -> pa.Table:
         self._connection = self._connection or _database().cursor()
@@ -87,3 +98,7 @@ class Engine:
         for name in tables:
             self._connection.unregister(name)
         return pa.Table.from_batches(pieces, reader.schema)
+
+
+def _first_line(error: Exception | str) -> str:
+    return str(error).split("\n")[0].strip().rstrip(".!")

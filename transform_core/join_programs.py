@@ -16,6 +16,7 @@ from transform_core.codec.fields import Reasons
 from transform_core.compiler import nested
 from transform_core.compiler.expression import Expr, Slot, apply, read
 from transform_core.compiler.relations import Join, Project, Relation, Scan
+from transform_core.compiler.render import failure_of, tried
 from transform_core.engine import EvaluationError
 from transform_core.objects import Stream
 from transform_core.program import Program
@@ -26,9 +27,12 @@ class JoinSide:
     """One side's rows, cut to the columns that are read after the join. They travel and are stored as JSON."""
 
     def __init__(self, join: Join, index: int, slots: Sequence[Slot]) -> None:
-        keys = [_by_value(pair[index]) for pair in join.keys]
+        own = [pair[index] for pair in join.keys]
+        # The keys that can fail, and are asked only about the rows that earlier ones have matched.
+        self.late_keys = [number for number, key in enumerate(own) if number and key.failures]
+        keys = [_by_value(tried(key) if number else key) for number, key in enumerate(own)]
         time = [read((join.window.left, join.window.right)[index])] if join.window else []
-        values = (*keys, *map(read, slots), *time)
+        values = (*keys, *map(read, slots), *(failure_of(own[number], "ON") for number in self.late_keys), *time)
         outputs = tuple(Slot(f"side{number}", "the join's key", value.type) for number, value in enumerate(values))
         self._plan = Project(outputs, (join.inputs[index],), values)
         self._keys = _columns([key.type for key in keys])
@@ -39,23 +43,32 @@ class JoinSide:
         self.keeps_unmatched = join.keeps_unmatched[index]
 
     def program(self, stream: Stream) -> Program:
-        """Gives the join's keys, the row's columns and, in a window, its time."""
+        """Gives the join's keys, the row's columns, why each late key fails and, in a window, its time."""
         return Program.over_stream(self._plan, stream)
 
     def encode(self, arrays: Sequence[pa.Array]) -> tuple[pa.Array, pa.Array, Reasons]:
         """Each row's join key, which is empty if any part is NULL, and its JSON."""
-        parts, fields = arrays[: len(self._keys)], arrays[len(self._keys) :][: len(self._columns)]
-        keys, bad_keys = encode_rows(self._keys, parts)
-        for part in parts:
-            keys = pc.if_else(part.is_valid(), keys, "") if part.null_count else keys
+        fields = arrays[len(self._keys) :][: len(self._columns)]
+        keys, bad_keys = self.first_keys(arrays, len(self._keys))
         rows, bad_rows = encode_rows(self._columns, fields) if fields else (pa.repeat("{}", len(keys)), {})
         reasons = {row: f"a value for the join {why.partition(' ')[2]}" for row, why in (bad_rows | bad_keys).items()}
-        return keys.cast(pa.binary()), rows.cast(pa.binary()), reasons
+        return keys, rows.cast(pa.binary()), reasons
+
+    def first_keys(self, arrays: Sequence[pa.Array], count: int) -> tuple[pa.Array, Reasons]:
+        """Each row's join key, if the join had only this many equalities."""
+        keys, reasons = encode_rows(self._keys[:count], arrays[:count])
+        for part in arrays[:count]:
+            keys = pc.if_else(part.is_valid(), keys, "") if part.null_count else keys
+        return keys.cast(pa.binary()), reasons
+
+    def late_failures(self, arrays: Sequence[pa.Array]) -> dict[int, pa.Array]:
+        """By late key, why it fails on each row, or NULL."""
+        return dict(zip(self.late_keys, arrays[len(self._keys) + len(self._columns) :], strict=False))
 
     def named(self, row: bytes) -> bytes:
         """A stored row under its columns' names."""
         values = msgspec.json.decode(row, type=dict[str, msgspec.Raw]).values()
-        return msgspec.json.encode({slot.name: value for slot, value in zip(self.slots, values, strict=True)})
+        return msgspec.json.encode({slot.name: value for slot, value in zip(self.slots, values, strict=False)})
 
     def decode(self, rows: pa.Array) -> dict[Slot, pa.Array]:
         return dict(zip(self.slots, self._decoder.decode(rows, limited=False)[0], strict=True)) if self.slots else {}

@@ -9,7 +9,7 @@ from batch.engine.session import Session
 from batch.engine.steps import joined, safe
 from transform_core.compiler.expression import Expr, Slot
 from transform_core.compiler.relations import Filter, Join, Relation
-from transform_core.compiler.render import reason_sql
+from transform_core.compiler.render import failure_of
 from transform_core.compiler.tables.needs import evaluated
 from transform_core.errors import RunFailed
 from transform_core.types import quote_text
@@ -41,14 +41,9 @@ def check_step(
         if step.condition:
             groups.append(([("the condition", _as_test(step.condition))], joined(step, inputs, True), step.inputs))
     for values, rows, of in groups:
-        tests = [
-            f"WHEN TRY(struct_pack(v := {v.sql})) IS NULL THEN {reason_sql(v, name)}"
-            for name, v in values
-            if v.failures
-        ]
-        if tests:
+        if reasons := [failure_of(value, name).sql for name, value in values if value.failures]:
             shown = [(slot.name, slot.id) for inner in of for slot in inner.slots if slot in carried and slot.name]
-            fail_on(session, rows, shown, f"CASE {' '.join(tests)} END", "an expression fails on {}", _WAY_OUT)
+            fail_on(session, rows, shown, f"coalesce({', '.join(reasons)})", "an expression fails on {}", _WAY_OUT)
 
 
 def fail_on(

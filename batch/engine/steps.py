@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from transform_core.compiler.expression import Expr, Slot, sql_type
 from transform_core.compiler.relations import Filter, Join, Project, Relation, SemiJoin, Union, Unnest
+from transform_core.compiler.render import tried
 from transform_core.compiler.tables.needs import evaluated, live_calls
 from transform_core.compiler.tables.relations import Aggregate, Call, Compare, Limit, Windowed
 
@@ -67,7 +68,7 @@ def typed(sql: str, slot: Slot) -> str:
 
 def safe(value: Expr) -> str:
     """For where DuckDB may move an expression to rows that it was never meant for. Its own were checked first."""
-    return f"TRY({value.sql})" if value.failures else value.sql
+    return tried(value).sql
 
 
 def joined(step: Join, inputs: Sequence[str], pairs_only: bool = False) -> str:

@@ -16,7 +16,7 @@ from stream_service.streaming.records import FRAMING_BYTES, Accepts, Records, Se
 from transform_core.codec import binary
 from transform_core.codec.fields import Reasons
 from transform_core.codec.stream import StreamCodec
-from transform_core.engine import EvaluationError
+from transform_core.engine import EngineFailure, EvaluationError
 from transform_core.limits import MIB, RESULT_BYTES
 from transform_core.program import Program, Rows
 
@@ -130,14 +130,18 @@ class Batch:
 def in_batches(records: Records, codec: StreamCodec, attempt: Callable[[Batch], Step]) -> Steps:
     """Splits a batch that fails as a whole, as one with too much output does, until the record is alone.
 
+    The engine's own failure is never a record's: if a smaller batch doesn't help, it is raised.
     `attempt` must evaluate before it changes any state.
     """
     try:
         step = attempt(Batch(records, codec, None)) if len(records) else Step(records.end)
-    except EvaluationError as error:
+    except (EvaluationError, EngineFailure) as error:
         if len(records) > 1:
             for half in records.split(len(records) // 2):
                 yield from in_batches(half, codec, attempt)
             return
+        if isinstance(error, EngineFailure):
+            place = f"topic {records.topic}, partition {records.partition}, offset {records.offsets[0]}"
+            raise EngineFailure(error.cause, f"It was at {place}.") from None
         step = attempt(Batch(records, codec, f"the statement failed: {error}"))
     yield step

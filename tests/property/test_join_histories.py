@@ -92,3 +92,25 @@ def test_a_failing_pair_withholds_only_its_own_row(seed):
         query = f"SELECT {IDS} {join} AND {quotient} > 0"
         oracle = f"SELECT {IDS} {join} AND a.v >= b.v {spared}"
     check(RIGS[seed % 3], random, streams(random, "l", "r"), "(PRIMARY KEY (x, y))", query, oracle)
+
+
+@pytest.mark.parametrize("seed", seeds(16))
+def test_an_equality_fails_only_for_rows_that_the_earlier_ones_matched(seed):
+    """Those rows are withheld. The others, failing or not, are joined as if nothing failed."""
+    random = Random(seed)
+    fails_on, earlier = (
+        random.choice(["a", "b", "ab"]),
+        random.choice(["{0}.k = {1}.k", "{0}.k = {1}.k AND {0}.j = {1}.j"]),
+    )
+
+    def joined(divisor):
+        values = (f"6 // {divisor.format(side)}" if side in fails_on else f"{side}.v" for side in "ab")
+        on = f"{earlier.format('a', 'b')} AND {' = '.join(values)}"
+        return f"SELECT {IDS} FROM l AS a {KINDS[seed % 4]} JOIN r AS b ON {on}"
+
+    withheld = " OR ".join(
+        f"({side}.v = 0 AND EXISTS (FROM {'r' if side == 'a' else 'l'} AS c WHERE {earlier.format(side, 'c')}))"
+        for side in fails_on
+    )
+    oracle = f"{joined('NULLIF({}.v, 0)')} WHERE ({withheld}) IS NOT TRUE"
+    check(RIGS[seed % 3], random, streams(random, "l", "r"), "(PRIMARY KEY (x, y))", joined("{}.v"), oracle)

@@ -33,7 +33,7 @@ def bind_join(
     binder = ExpressionBinder(source, Scope(columns))
     shared = [_shared(name, left, right, source) for name in node.args.get("using") or []]
     on = node.args["on"].unnest() if node.args.get("on") else None
-    terms = _terms(on) if on else []
+    terms = terms_of(on) if on else []
     keys, others = _split(terms, binder, (set(left[0].slots), set(right[0].slots)), source)
     keys += [pair for _, pair in shared]
     if streams and not keys:
@@ -59,11 +59,11 @@ def bind_join(
     return _merge(relation, columns, shared, new_slot) if shared else (relation, columns)
 
 
-def _terms(condition: exp.Expr) -> list[exp.Expr]:
+def terms_of(condition: exp.Expr) -> list[exp.Expr]:
     """The operands of AND, however they are bracketed."""
     if not isinstance(condition, exp.And):
         return [condition]
-    return [term for operand in condition.flatten() for term in _terms(operand)]
+    return [term for operand in condition.flatten() for term in terms_of(operand)]
 
 
 def _split(

@@ -6,6 +6,7 @@ from itertools import combinations, takewhile
 
 from transform_core.compiler.lineage import Branch, Escaped, Form, Origin, Trace, branches
 from transform_core.compiler.relations import Relation, joins_in
+from transform_core.compiler.tables.grain import missing_from_key
 from transform_core.objects import Transform
 from transform_core.syntax.statements import Statement
 
@@ -25,7 +26,9 @@ def check_keys(transform: Transform, plan: Relation, statement: Statement) -> No
             cause = f"an outer join takes an unmatched row back when its match arrives, so {target.name} needs a key."
             way_out = f"{add_key}. Or bound time in ON, and declare time_column and max_lateness on both streams."
             raise source.refuse(statement.name, cause, way_out)
-    for branch in branches(plan) if keyed else []:
+    # What would do for a table's key does for a stream's. The check by branch also knows `_key` and UNNEST.
+    key = [slot for column, slot in zip(target.columns, plan.slots, strict=True) if column.name in target.key]
+    for branch in branches(plan) if keyed and missing_from_key(plan, key) else []:
         mentioned = frozenset().union(*(trace.origins for trace in _key_traces(transform, plan, branch)))
         if missing := _uncovered(branch, mentioned):
             cause = (

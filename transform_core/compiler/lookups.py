@@ -24,10 +24,10 @@ def as_lookup(join: Join) -> Join | Lookup:
         cause = f"a lookup enriches records, so it can't give the rows of {name} that match none."
         raise Refused(cause, f"Write FROM the stream LEFT JOIN {name}.")
     # What can fail on a looked-up row is asked of each pair, so that the record can be blamed.
-    keys = tuple((pair[ours], pair[theirs]) for pair in join.keys if not pair[theirs].failures)
+    keys = tuple((pair[ours], pair[theirs]) for pair in join.keys)
     others = [conditions.compare(left, "=", right) for left, right in (p for p in join.keys if p[theirs].failures)]
     others += [join.condition] if join.condition else []
-    if not keys:
+    if all(key.failures for _, key in keys):
         raise Refused(f"a lookup needs an equality whose side in {name} can't fail.", "Use a column, or TRY_CAST.")
     condition = conditions.all_of(others) if others else None
     return Lookup(join.slots, (join.inputs[ours],), scan, keys, condition, join.keeps_unmatched[ours])

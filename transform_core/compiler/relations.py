@@ -75,7 +75,10 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Join(Relation):
-    """The left input's slots, then the right's. Pairs of these by side are (left, right)."""
+    """The left input's slots, then the right's. Pairs of these by side are (left, right).
+
+    A key that can fail is asked only about the rows that the keys before it have matched.
+    """
 
     keys: tuple[tuple[Expr, Expr], ...]
     keeps_unmatched: tuple[bool, bool]
@@ -113,7 +116,10 @@ class LookupScan(Relation):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Relation):
-    """Each input row with its matches among the current rows of the scan. Pairs of keys are (ours, theirs)."""
+    """Each input row with its matches among the current rows of the scan. Pairs of keys are (ours, theirs).
+
+    One whose side in the scan can fail is part of the condition too.
+    """
 
     scan: LookupScan
     keys: tuple[tuple[Expr, Expr], ...]

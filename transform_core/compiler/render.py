@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from transform_core.compiler.expression import Expr, Slot, sql_type, text
 from transform_core.compiler.relations import Filter, Lookup, Project, Related, Relation, Union, Unnest
-from transform_core.types import quote_text
+from transform_core.types import VARCHAR, quote_text
 
 _CARRIED = "_record, _now"
 _SHOWN_TEXT = 120
@@ -113,20 +113,26 @@ class _Renderer:
         return _select(["_problem", *(slot.id for slot in kept)], f"({rows})")
 
     def _lookup(self, relation: Lookup, kept: Sequence[Slot]) -> str | None:
-        scan, condition = relation.scan, relation.condition
+        scan, condition, own_keys = relation.scan, relation.condition, [key for key, _ in relation.keys]
         used = {*kept, *(condition.reads if condition else ()), *(s for _, key in relation.keys for s in key.reads)}
         ours, theirs = ([slot for slot in side.slots if slot in used] for side in (relation.inputs[0], scan))
-        evaluated = self._evaluate(relation, [(key, "the lookup's key") for key, _ in relation.keys], ours)
+        asked = [(key if number == 0 else tried(key), "the lookup's key") for number, key in enumerate(own_keys)]
+        late = {number: key for number, key in enumerate(own_keys) if number and key.failures}
+        evaluated = self._evaluate(relation, asked, ours)
         if evaluated is None:
             return None
         source, results, problem = evaluated
         scan.related.wanted.update(map(scan.slots.index, theirs))
         keys = [f"{sql} AS _key{number}" for number, sql in enumerate(results)]
+        keys += [f"{failure_of(key, 'ON').sql} AS _why{number}" for number, key in late.items()]
         rows = _select([f"{problem} AS _failed", "row_number() OVER () AS _row", *(s.id for s in ours), *keys], source)
         found = ", ".join(f"v{scan.slots.index(slot)} AS {slot.id}" for slot in theirs)
-        on = " AND ".join(f"{key.sql} = _key{number}" for number, (_, key) in enumerate(relation.keys))
+        related = f"(SELECT true AS _found, {found} FROM {related_name(scan.related)})"
+        if late:
+            rows = _with_late_failures(rows, related, [tried(key).sql for _, key in relation.keys], list(late))
+        on = " AND ".join(f"{key.sql} = _key{n}" for n, (_, key) in enumerate(relation.keys) if not key.failures)
         # The batch stands on the right, which is the side that DuckDB hashes.
-        pairs = f"(SELECT true AS _found, {found} FROM {related_name(scan.related)}) RIGHT JOIN ({rows}) ON {on}"
+        pairs = f"{related} RIGHT JOIN ({rows}) ON {on}"
         test = f"CASE WHEN _found AND _failed IS NULL THEN {condition.condition if condition else 'true'} END"
         tested = f"SELECT *, TRY(struct_pack(v := {test} IS TRUE)) AS _test FROM {pairs}"
         why = f"CASE WHEN _test IS NULL THEN {reason_sql(condition, 'ON')} END" if condition else "NULL"
@@ -153,6 +159,31 @@ class _Renderer:
             return _select(columns, source)
         numbered = f"(SELECT *, row_number() OVER () AS _order FROM {source})"
         return f"{_select(columns, numbered)} GROUP BY {names} ORDER BY min(_order)"
+
+
+def _with_late_failures(rows: str, related: str, their_keys: Sequence[str], late: Sequence[int]) -> str:
+    """A lookup's later key fails only for a row that the keys before it have matched."""
+    reasons = []
+    for number in late:
+        failing = f"(FROM keyed WHERE _why{number} IS NOT NULL)"
+        keys = ", ".join(f"{sql} AS _their{n}" for n, sql in enumerate(their_keys[:number]))
+        on = " AND ".join(f"_their{n} = _key{n}" for n in range(number))
+        # With no failing row to hash, DuckDB reads nothing of the other side.
+        matched = f"SELECT DISTINCT * FROM (SELECT {keys} FROM {related}) SEMI JOIN {failing} ON {on}"
+        reasons.append(f"CASE WHEN _row IN (SELECT _row FROM ({matched}) JOIN {failing} ON {on}) THEN _why{number} END")
+    failed = f"coalesce(_failed, {', '.join(reasons)})"
+    return f"WITH keyed AS MATERIALIZED ({rows}) SELECT * REPLACE ({failed} AS _failed) FROM keyed"
+
+
+def tried(value: Expr) -> Expr:
+    """NULL where it would fail."""
+    return Expr(f"TRY({value.sql})", value.type, value.reads) if value.failures else value
+
+
+def failure_of(value: Expr, name: str) -> Expr:
+    """Why it fails on a row, or NULL."""
+    sql = f"CASE WHEN TRY(struct_pack(v := {value.sql})) IS NULL THEN {reason_sql(value, name)} END"
+    return Expr(sql, VARCHAR, value.reads)
 
 
 def _rows_differ(union: Union) -> bool:

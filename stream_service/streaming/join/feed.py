@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_service.streaming import columns, origins
 from stream_service.streaming.bundles import ROW_BYTES, send_changes
 from stream_service.streaming.evaluate import Batch, Output, bounds_of, in_batches
+from stream_service.streaming.join import witnesses
 from stream_service.streaming.join.event_time import EventTime, microseconds
 from stream_service.streaming.join.layout import MOVES, SIDES, routes_of, times_bytes
 from stream_service.streaming.packing import packed_bytes, packed_groups, packed_tuples
@@ -30,8 +34,9 @@ class FeedJoin:
         programs = JoinPrograms(compiled.plan, compiled.join)
         # In a self-join, a record feeds both sides.
         self._sides = [
-            (SIDES[i], side, side.program(source)) for i, side in enumerate(programs.sides) if source.id in side.streams
+            (i, side, side.program(source)) for i, side in enumerate(programs.sides) if source.id in side.streams
         ]
+        self._both = programs.sides
         self._reads_now = programs.reads_now
         self._codec = StreamCodec(source)
         self._number = compiled.transform.sources.index(source)
@@ -49,8 +54,12 @@ class FeedJoin:
         latest = self._time.screen(batch) if self._time else 0
         outputs = [batch.evaluate(program, side.encode, Accepts(ROW_BYTES)) for _, side, program in self._sides]
         ages = origins.ages_of(batch.records, batch.timestamps, self._number)
-        sides = [self._rows(mark, out, batch, ages) for (mark, _, _), out in zip(self._sides, outputs, strict=True)]
-        rows = sides[0] if len(sides) == 1 else pa.concat_tables(sides).sort_by("record")
+        parts = [
+            part
+            for (number, _, _), output in zip(self._sides, outputs, strict=True)
+            for part in self._rows(number, output, batch, ages)
+        ]
+        rows = parts[0] if len(parts) == 1 else pa.concat_tables(parts).sort_by("record")
         numbers, keys, values = columns.arrays_of(rows)
         records = numbers.to_numpy()
         moves, gained = pa.table([keys, np.ones(len(keys), bool), ages.take(records), values], schema=MOVES), 0
@@ -61,13 +70,34 @@ class FeedJoin:
         step.watermark = watermark
         return step
 
-    def _rows(self, side: bytes, output: Output, batch: Batch, ages: pa.Array) -> pa.Table:
+    def _rows(self, side: int, output: Output, batch: Batch, ages: pa.Array) -> Iterator[pa.Table]:
+        """One side's rows, and then their witnesses."""
         kept, source_keys = output.without(batch.reasons), batch.decoded.keys
         times = [times_bytes(microseconds(output.rows.arrays[-1])[kept.order])] if self._time else []
         owners = None if source_keys is None else source_keys.take(kept.records)
         row_ids = origins.row_ids(kept.numbers, ages.take(kept.records), owners, self._number)
-        keys = binary.joined(side, kept.keys, b"\0", *times, row_ids)
-        return pa.table({"record": kept.records, "key": keys, "row": kept.values})
+
+        def table(join_keys: pa.Array, rows: pa.Array) -> pa.Table:
+            keys = binary.joined(SIDES[side], join_keys, b"\0", *times, row_ids)
+            return pa.table({"record": kept.records, "key": keys, "row": rows})
+
+        def meeting_keys(failing_side: int, equality: int) -> tuple[pa.Array, np.ndarray]:
+            earlier = self._both[side].first_keys(output.rows.arrays, equality)[0].take(kept.order)
+            return witnesses.meeting_keys(failing_side, equality, earlier), binary.sizes(earlier) > 0
+
+        join_keys, rows = kept.keys, kept.values
+        for equality, reasons in self._both[side].late_failures(output.rows.arrays).items():
+            if reasons.null_count < len(reasons):
+                keys, can_match = meeting_keys(side, equality)
+                fails = pa.array(can_match & binary.is_present(reasons := reasons.take(kept.order)))
+                join_keys = pc.if_else(fails, keys, join_keys)
+                rows = pc.replace_with_mask(
+                    rows, fails, witnesses.with_reasons(rows.filter(fails), reasons.filter(fails))
+                )
+        yield table(join_keys, rows)
+        for equality in self._both[1 - side].late_keys:
+            keys, can_match = meeting_keys(1 - side, equality)
+            yield table(keys, pa.repeat(witnesses.NO_COLUMNS, len(keys))).filter(can_match)
 
     def _replace(self, batch: Batch, ages: pa.Array, records: np.ndarray, moves: pa.Table) -> tuple[pa.Table, int]:
         """Takes back what each source key sent before. An update of columns that aren't read costs no matching."""

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from stream_service.streaming import origins
 from stream_service.streaming.elect import OFFERS, send_offers
 from stream_service.streaming.evaluate import Output, limit_copies
+from stream_service.streaming.join import witnesses
 from stream_service.streaming.join.layout import ROW_START, row_ids_of
 from stream_service.streaming.join.paired import Paired
 from stream_service.streaming.origins import AGE, Origin
@@ -18,7 +19,7 @@ from transform_core.codec.fields import Reasons
 from transform_core.codec.stream import StreamCodec
 from transform_core.compiler.compile import Compiled
 from transform_core.compiler.expression import Slot
-from transform_core.engine import EvaluationError
+from transform_core.engine import EngineFailure, EvaluationError
 from transform_core.join_programs import JoinPrograms
 from transform_core.program import Program, Rows
 
@@ -34,15 +35,27 @@ class Pairs:
 
     def matching(self, pairs: Paired) -> tuple[np.ndarray, np.ndarray]:
         """Whether each pair meets an outer join's condition, and whether that fails, which is reported."""
+        # One with a witness goes on, for `emit` to report.
+        matching, failing = np.logical_or(*self._witnesses(pairs)), np.zeros(len(pairs), bool)
+        if not matching.any():
+            return self._meeting_condition(pairs)
+        others = ~matching
+        matching[others], failing[others] = self._meeting_condition(pairs[others])
+        return matching, failing
+
+    def _meeting_condition(self, pairs: Paired) -> tuple[np.ndarray, np.ndarray]:
         program, failing = self._programs.condition, np.zeros(len(pairs), bool)
         if program is None or not len(pairs):
             return ~failing, failing
         try:
             rows, _ = self._run(program, pairs)
-        except EvaluationError as error:
+        except (EvaluationError, EngineFailure) as error:
             if len(pairs) > 1:
-                matching, failing = map(np.concatenate, zip(*map(self.matching, pairs.halves()), strict=True))
+                halves = map(self._meeting_condition, pairs.halves())
+                matching, failing = map(np.concatenate, zip(*halves, strict=True))
                 return matching, failing
+            if isinstance(error, EngineFailure):
+                raise
             self._report(pairs, {0: f"the statement failed: {error}"})
             return failing, ~failing
         self._report(pairs, rows.reasons)
@@ -51,12 +64,15 @@ class Pairs:
 
     def emit(self, pairs: Paired | None) -> None:
         """A retracted pair is evaluated again, which gives the keys that its rows had."""
+        pairs = pairs and self._without_witnesses(pairs)
         if not pairs:
             return
         try:
             rows, timestamps = self._run(self._programs.output, pairs)
             limit_copies(np.add(*(binary.sizes(side.keys)[side.picks] for side in pairs.sides)), rows)
-        except EvaluationError as error:
+        except (EvaluationError, EngineFailure) as error:
+            if len(pairs) == 1 and isinstance(error, EngineFailure):
+                raise
             if len(pairs) == 1:
                 self._report(pairs, {0: f"the statement failed: {error}"})
             for half in pairs.halves() if len(pairs) > 1 else ():
@@ -82,6 +98,25 @@ class Pairs:
         if offers:
             step.sends = send_offers(pa.concat_tables(offers).sort_by("key"), self._surroundings)
         return step
+
+    def _witnesses(self, pairs: Paired) -> list[np.ndarray]:
+        """By side, whether each pair has a witness there."""
+        return [
+            witnesses.is_witness(side, rows.keys)[rows.picks] if other.late_keys else np.zeros(len(pairs), bool)
+            for side, (rows, other) in enumerate(zip(pairs.sides, reversed(self._programs.sides), strict=True))
+        ]
+
+    def _without_witnesses(self, pairs: Paired) -> Paired:
+        """Reports each row that has met one, once."""
+        by_side = self._witnesses(pairs)
+        for rows, has_met in zip(reversed(pairs.sides), by_side, strict=True):
+            if has_met.any():
+                met = np.flatnonzero(has_met & pairs.adds & (binary.sizes(rows.entries) > 0)[rows.picks])
+                picks, firsts = np.unique(rows.picks[met], return_index=True)
+                reasons = (witnesses.reason_in(entry[ROW_START:]) for entry in rows.entries.take(picks).to_pylist())
+                self._report(pairs, dict(zip(met[firsts].tolist(), reasons, strict=True)))
+        has_witness = np.logical_or(*by_side)
+        return pairs[~has_witness] if has_witness.any() else pairs
 
     def _run(self, program: Program, pairs: Paired) -> tuple[Rows, np.ndarray]:
         """The rows, and each pair's timestamp, which is the later of its two."""

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from transform_core import types
 from transform_core.compiler.bind_expression import GIVEN, ExpressionBinder
-from transform_core.compiler.bind_join import Side, bind_join
+from transform_core.compiler.bind_join import Side, bind_join, terms_of
 from transform_core.compiler.bind_query import Ctes, QueryBinder, Selection
 from transform_core.compiler.expression import Expr, read
 from transform_core.compiler.functions.signature import constant
@@ -20,6 +20,7 @@ from transform_core.compiler.select_list import Item, bind_select_list
 from transform_core.compiler.tables import windows
 from transform_core.compiler.tables.aggregates import is_aggregate, order_by
 from transform_core.compiler.tables.grouping import Grouping, aggregates_in, windows_in
+from transform_core.compiler.tables.order_joins import filtered
 from transform_core.compiler.tables.relations import Call, Compare, Limit, TableScan, ties_of
 from transform_core.errors import Refused, nearest
 from transform_core.objects import DataObject, Table
@@ -129,9 +130,9 @@ class TableBinder(QueryBinder):
 
     def _filter(self, relation: Relation, scope: Scope, node: exp.Expr) -> Relation:
         # One step for each condition lets DuckDB use the safe ones to join and to skip data.
-        for term in node.flatten() if isinstance(node, exp.And) else [node]:
-            relation = super()._filter(relation, scope, term)
-        return relation
+        binder = ExpressionBinder(self._source, scope)
+        terms = [(binder.condition(term), self._source.place(term).covered) for term in terms_of(node.unnest())]
+        return filtered(relation, terms, lambda new, old: self.joins.update({new: self.joins[old]}))
 
     def _select(self, node: exp.Select, ctes: Ctes) -> Selection:
         clauses = ("group", "having", "qualify", "order", "limit", "offset")

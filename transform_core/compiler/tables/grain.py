@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count
 
 from transform_core.compiler.expression import Expr, Slot
-from transform_core.compiler.relations import Filter, Join, Project, Relation, SemiJoin, Union, Unnest
+from transform_core.compiler.relations import Filter, Join, Lookup, Project, Relation, Scan, SemiJoin, Union, Unnest
 from transform_core.compiler.tables.relations import (
     Aggregate,
     Compare,
@@ -47,22 +47,28 @@ def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rul
     rules: list[Rule] = [(_of(0, needs), _of(0, gives)) for needs, gives in extra]
     found: dict[tuple[int, Relation], dict[Fact, None]] = {}
 
-    def identify(step: Relation, use: int) -> dict[Fact, None]:
+    def identify(step: Relation, use: int, loosely: bool) -> dict[Fact, None]:
         if (use, step) not in found:
             identities = {}
             for inner in () if _starts_afresh(step) else step.inputs:
                 inner_use = next(numbers) if keeps_uses_apart and len(step.inputs) > 1 else use
-                identities[inner] = identify(inner, inner_use)
+                identities[inner] = identify(inner, inner_use, loosely)
                 for slot in inner.slots if inner_use != use else ():
                     rules.extend([([(use, slot)], [(inner_use, slot)]), ([(inner_use, slot)], [(use, slot)])])
             identities[step] = found[use, step] = dict.fromkeys(_of(use, _identity(step, identities)))
             rules.extend((_of(use, needs), _of(use, gives)) for needs, gives in _rules(step, identities, loosely))
+            if isinstance(step, Aggregate) and loosely and keeps_uses_apart:
+                # One GROUP BY column may determine another. Loosely, any would in a table without a key.
+                identify(step.inputs[0], inner_use := next(numbers), loosely=False)
+                for slot, key in zip(step.slots, step.keys, strict=False):
+                    rules.append(([(use, slot)], _of(inner_use, recoverable(key))))
+                    rules.append((_of(inner_use, key.reads), [(use, slot)]))
         return found[use, step]
 
     # Inputs first, so that a long plan needs no deep recursion.
     for step in () if keeps_uses_apart else in_order([relation], stop_at=_starts_afresh):
-        identify(step, 0)
-    identity = identify(relation, 0)
+        identify(step, 0, loosely)
+    identity = identify(relation, 0, loosely)
     known = _closure(_of(0, given), rules)
     return [fact[1] for fact in identity if isinstance(fact, tuple) and fact not in known]
 
@@ -77,11 +83,12 @@ def _of(use: int, facts: Iterable[Fact]) -> list[Fact]:
 
 def _identity(step: Relation, identities: dict[Relation, dict[Fact, None]]) -> list[Fact]:
     match step:
-        case TableScan(table=table) if table.key:
-            return [slot for slot, column in zip(step.slots, table.columns, strict=True) if column.name in table.key]
+        case TableScan(table=source) | Scan(stream=source) if source.key:
+            # A stream's metadata follows its columns.
+            return [slot for slot, column in zip(step.slots, source.columns, strict=False) if column.name in source.key]
         case Aggregate():
             return [slot for slot, key in zip(step.slots, step.keys, strict=False) if key.reads]
-        case TableScan() | PythonCall() | Compare():
+        case TableScan() | Scan() | PythonCall() | Compare():
             return [step]
     inputs = step.inputs[:1] if isinstance(step, SemiJoin) else step.inputs
     return [*(fact for inner in inputs for fact in identities[inner]), *[step] * isinstance(step, Union | Unnest)]
@@ -103,7 +110,7 @@ def _rules(step: Relation, identities: dict[Relation, dict[Fact, None]], loosely
             # Filtering on a rank or the like keeps rows in a way that can't be followed.
             if loosely and _reads_window(step):
                 yield (), identity
-        case Join():
+        case Join() | Lookup():
             yield from _equalities((*step.keys, *(step.condition.equates if step.condition else ())), loosely)
         case Windowed():
             for slot, call in zip(step.slots[-len(step.calls) :], step.calls, strict=True):
@@ -113,7 +120,9 @@ def _rules(step: Relation, identities: dict[Relation, dict[Fact, None]], loosely
             yield step.slots, identity
         case Union() if loosely:
             yield from (([slot], [inner.slots[n] for inner in step.inputs]) for n, slot in enumerate(step.slots))
-            yield (), identity * step.distinct
+            # On streams, UNION compares only the rows of one record.
+            if step.distinct and not any(isinstance(source, Scan) for source in in_order([step])):
+                yield (), identity
         case Limit() if loosely or step.count == 1:
             yield (), identity
 
