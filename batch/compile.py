@@ -39,6 +39,8 @@ class Setting:
     own: frozenset[str] = frozenset()
     variables: Mapping[str, str] | None = None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    # Then its schedule is stored, and isn't read again.
+    is_deployed: bool = False
 
 
 def recompile(
@@ -46,7 +48,7 @@ def recompile(
 ) -> BatchPlan:
     """A stored transform's plan, over its tables as they were at deploy. `source` is a file with the same text."""
     source = source or Source(f"{transform.name}.{transform.form}", transform.text)
-    setting = Setting({table.id: table for table in transform.tables}, variables=variables)
+    setting = Setting({table.id: table for table in transform.tables}, variables=variables, is_deployed=True)
     if transform.form == "yaml":
         plan = compile_graph(transform.name, read_outline(source), setting, transform.files.__getitem__)
     else:
@@ -90,7 +92,7 @@ def compile_graph(name: str, outline: Outline, setting: Setting, read_file: Call
     ordered = [written for _, written in sorted(outputs, key=lambda pair: pair[0])]
     transform = BatchTransform(name=name, form="yaml", text=source.text, files=graph.files)
     plan = _finish(transform, list(nodes.values()), ordered, warnings, graph.binder, source)
-    if (schedule := outline.top.get("schedule")) is None:
+    if (schedule := outline.top.get("schedule")) is None or setting.is_deployed:
         return plan
     try:
         bind_variables(outline.top.get("variables"), {}, [])
@@ -142,7 +144,7 @@ def compile_sql(
     warnings = lints.join_warnings([written.relation], binder, source)
     transform = BatchTransform(name=name, form="sql", text=statement.text)
     plan = _finish(transform, [*nodes.values(), last], [written], warnings, binder, source)
-    return _scheduled(plan, *schedule, source) if schedule else plan
+    return _scheduled(plan, *schedule, source) if schedule and not setting.is_deployed else plan
 
 
 def _scheduled(plan: BatchPlan, text: str, at: Span, source: Source) -> BatchPlan:
