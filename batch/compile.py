@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from batch import lints
 from batch.graph.builder import Builder
@@ -55,6 +56,16 @@ def recompile(
         (statement,) = parse_statements(source)
         plan = compile_sql(transform.name, statement, setting, lambda *_: setting.tables[statement.name.name.lower()])
     return replace(plan, transform=transform)
+
+
+@lru_cache(maxsize=1024)
+def needs_values(graph: str) -> bool:
+    """Whether a deployed graph has a variable without a default. Schedules ask every second."""
+    try:
+        bind_variables(read_outline(Source("graph.yaml", graph)).top.get("variables"), {}, [])
+    except BadInput:
+        return True
+    return False
 
 
 def compile_graph(name: str, outline: Outline, setting: Setting, read_file: Callable[[str], str]) -> BatchPlan:
@@ -134,7 +145,7 @@ def compile_sql(
         Selection(selection.input, items),
         target,
         creates=not statement.inserts,
-        mode=options["mode"].choice(MODES) if "mode" in options else "replace",
+        written_mode=options["mode"].choice(MODES) if "mode" in options else None,
         when_absent=read_when_absent(options["when_absent"]) if "when_absent" in options else None,
         absent_form="-- weir.when_absent: {}",
     )

@@ -96,6 +96,13 @@ class Output:
     when_absent: Mapping[str, Expr] = field(default_factory=dict)
     # A key column and its value. Rows with another value are someone else's.
     qualifier: tuple[str, str] | None = None
+    # If not, the mode is replace, and deletes only rows that are the output's own.
+    is_mode_written: bool = True
+
+    @property
+    def effect(self) -> str:
+        """Its mode, as plans show it."""
+        return f"{self.target.name}: {self.mode}{'' if self.is_mode_written else ' by default'}"
 
     def is_apart_from(self, qualifiers: Iterable[tuple[str, str] | None]) -> bool:
         """Whether its rows can't be those of outputs with these key qualifiers."""
@@ -146,6 +153,10 @@ class BatchPlan:
     def reads(self) -> dict[Table, set[str]]:
         """The columns that a run reads of each source."""
         return columns_read(self.needs)
+
+    @property
+    def effects(self) -> str:
+        return ", ".join(dict.fromkeys(output.effect for output in self.outputs))
 
     @property
     def targets(self) -> list[Table]:

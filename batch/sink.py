@@ -7,6 +7,7 @@ that the commit is made on. That also stops a copier that was frozen while anoth
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,15 +30,20 @@ class Sink:
 
     def __init__(self, stores: Stores, transform: Transform, name: str) -> None:
         assert transform.table
-        self._stores, self._table, self._stream = stores, transform.table, transform.target
+        # Asked once, so that copying doesn't wait for the catalog.
+        claim = stores.claim_on(transform.table)
+        self._stores = replace(stores, claim_on=lambda _: claim)
+        self._table, self._stream = transform.table, transform.target
         self._codec = StreamCodec(transform.target)
         self._rows = RowDecoder(transform.target.columns)
         self._receipt = f"weir.sink.{name}"
         self._transform_id = transform.id
 
     def offset(self) -> int:
-        """The next to copy."""
-        return Version.latest(self._stores.lake, self._table).receipt(self._receipt)
+        """The next to copy. Refuses a Delta table that Weir may not write."""
+        version = Version.latest(self._stores.lake, self._table)
+        self._stores.claim_on(self._table).check_writable(version)
+        return version.receipt(self._receipt)
 
     def copy(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], start: int, end: int) -> None:
         """Raises Superseded unless `start` is the stored offset."""

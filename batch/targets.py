@@ -40,11 +40,16 @@ class Request:
     selection: Selection
     target: Table
     creates: bool
-    mode: Mode
+    # None if the file doesn't say.
+    written_mode: Mode | None
     when_absent: WhenAbsent = None
     qualifier: tuple[str, str] | None = None
     # How to say `when_absent` in this kind of file, with {} for its value.
     absent_form: str = "when_absent: {}"
+
+    @property
+    def mode(self) -> Mode:
+        return self.written_mode or "replace"
 
 
 def fit_output(request: Request, binder: TableBinder, source: Source) -> Output:
@@ -63,8 +68,18 @@ def fit_output(request: Request, binder: TableBinder, source: Source) -> Output:
         _check_category(target, relation)
         _check_key(request, relation, slots)
         absent = _when_absent(request, relation, [name for name in slots if name not in target.key], source)
-    place = source.place(request.at)
-    return Output(request.name, target, mode, relation, columns, place, request.creates, absent, request.qualifier)
+    return Output(
+        request.name,
+        target,
+        mode,
+        relation,
+        columns,
+        source.place(request.at),
+        request.creates,
+        absent,
+        request.qualifier,
+        is_mode_written=request.written_mode is not None,
+    )
 
 
 def _check_mode(request: Request, filled: set[str]) -> None:

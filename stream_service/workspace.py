@@ -16,6 +16,7 @@ from batch.runs.load import Loaded, LoadMode
 from batch.runs.report import Report
 from stream_service.catalog.access import EVERYTHING, Access
 from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.claims import claimed_stores
 from stream_service.catalog.models import BatchVersion
 from stream_service.catalog.runs import RunRecord
 from stream_service.catalog.snapshot import Snapshot
@@ -69,7 +70,7 @@ class Workspace:
     ) -> None:
         self.settings = settings or Settings.from_environment()
         self._catalog = Catalog(self.settings)
-        self._stores = self.settings.stores
+        self._stores = claimed_stores(self._catalog, self.settings)
         self._progress = progress or (lambda activity, done: None)
         self._timeout = timeout
         self._runner = running.Runner(self._catalog, self.settings, self._progress)

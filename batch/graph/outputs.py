@@ -28,7 +28,7 @@ def output(graph: Builder, name: Entry, fields: Fields, declared: Mapping[str, T
     qualifier = _qualifier(fields["key_qualifier"], sources) if "key_qualifier" in fields else None
     items += [Item(qualifier[0].text, text(qualifier[1]), qualifier[0].name())] if qualifier else []
     check_names_differ(items, graph.source)
-    mode = fields["mode"].choice(MODES) if "mode" in fields else "replace"
+    mode = fields["mode"].choice(MODES) if "mode" in fields else None
     target = declared.get(to.text.lower())
     if target is None and mode in ("update", "delete"):
         hint = nearest(to.text, [table.name for table in declared.values()], "Define it with CREATE TABLE.")
@@ -57,7 +57,7 @@ def output(graph: Builder, name: Entry, fields: Fields, declared: Mapping[str, T
         Selection(rows, tuple(items)),
         table,
         creates=target is None,
-        mode=mode,
+        written_mode=mode,
         when_absent=read_when_absent(fields["when_absent"]) if "when_absent" in fields else None,
         qualifier=qualifier and (spelled.get(qualifier[0].text.lower(), qualifier[0].text), qualifier[1]),
     )

@@ -24,15 +24,20 @@ class Cursor(Frozen):
     target: Mark
     # The result's rows, at the last full run.
     rows: int = 0
+    # Whether all the target's rows, or those with this key qualifier, are the output's own. Weir 0.1 didn't say.
+    owns_rows: bool | None = None
+    qualifier: tuple[str, str] | None = None
 
 
 def latest_cursor(plan: BatchPlan, output: Output, target: Version, reported: Cursor | None) -> Cursor | None:
     """A run that died after its commit left a newer one there than in any report."""
     after = reported.target[1] if reported and reported.target[0] == target.mark[0] else -1
-    return next(_stamped(plan, output, target, after), reported)
+    stamped = stamped_cursors(plan.transform.id, target, after)
+    return next((cursor for name, cursor in stamped if name == output.name), reported)
 
 
-def _stamped(plan: BatchPlan, output: Output, target: Version, after: int) -> Iterator[Cursor]:
+def stamped_cursors(transform_id: str, target: Version, after: int = -1) -> Iterator[tuple[str, Cursor]]:
+    """Those in a transform's latest commits to the target, newest first, each with its output's name."""
     for commit in islice(target.commits(after), _SEARCHED_COMMITS):
-        if (commit.stamp.get("transform"), commit.stamp.get("output")) == (plan.transform.id, output.name):
-            yield Cursor.model_validate(commit.stamp["cursor"])
+        if commit.stamp.get("transform") == transform_id:
+            yield commit.stamp["output"], Cursor.model_validate(commit.stamp["cursor"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from batch.engine.session import Session
@@ -41,6 +41,8 @@ class Write:
     left_alone: frozenset[str] = frozenset()
     # Whether the rows are new whatever they hold, as a load's and a stream's are. Only a target without a key asks.
     appends: bool = False
+    # If it may delete no row: the error to raise, given the number that it would delete.
+    refuse_deletes: Callable[[int], Exception] | None = None
 
     @property
     def updated(self) -> tuple[Column, ...]:
@@ -52,8 +54,12 @@ class Write:
         return (*self.target.key_columns, *self.updated)
 
 
-def diff(session: Session, write: Write, current: str) -> tuple[Changes, str]:
-    """The changes to the rows in `current`, and a query for the rejected rows, with their reason as `op`."""
+def diff(session: Session, write: Write, current: str, may_clear: bool = False) -> tuple[Changes, str]:
+    """The changes to the rows in `current`, and a query for the rejected rows, with their reason as `op`.
+
+    `may_clear` says that writing all rows anew would lose nothing. Without a key, that is quicker than finding those
+    that go.
+    """
     table, clears = write.target, False
     if table.key:
         sql = _by_key(write, current)
@@ -61,9 +67,12 @@ def diff(session: Session, write: Write, current: str) -> tuple[Changes, str]:
         names = ", ".join(aliases(table, write.columns))
         current = among(current, write.only_keys, aliases(table, write.columns)) if write.only_keys else current
         old, new = f"SELECT {names} FROM ({current})", f"SELECT {names} FROM ({write.rows})"
-        clears = write.mode == "replace" and bool(session.count(f"({old} EXCEPT ALL {new}) LIMIT 1"))
-        new = new if clears or write.appends else f"{new} EXCEPT ALL {old}"
-        sql = f"SELECT 'insert' AS op, '' AS differs, * FROM ({new})"
+        gone = f"{old} EXCEPT ALL {new}"
+        clears = write.mode == "replace" and may_clear and bool(session.count(f"({gone}) LIMIT 1"))
+        added = new if clears or write.appends else f"{new} EXCEPT ALL {old}"
+        sql = f"SELECT 'insert' AS op, '' AS differs, * FROM ({added})"
+        if write.mode == "replace" and not may_clear:
+            sql += f" UNION ALL SELECT 'delete', '', * FROM ({gone})"
     fates = " ".join(
         f"WHEN op IN ('insert', 'update') AND {name} IS NULL THEN {quote_text(column.name + _NOT_NULL)}"
         for column, name in zip(write.columns, aliases(table, write.columns), strict=True)
@@ -72,6 +81,8 @@ def diff(session: Session, write: Write, current: str) -> tuple[Changes, str]:
     found, _ = session.keep(f"SELECT * REPLACE (CASE {fates} ELSE op END AS op) FROM ({sql})" if fates else sql)
     counts = dict(session.rows(f"SELECT op, count(*) FROM {found} WHERE op IN {_OPERATIONS} GROUP BY op"))
     counts |= {"delete": session.count(current)} if clears else {}
+    if write.refuse_deletes and "delete" in counts:
+        raise write.refuse_deletes(counts["delete"])
     ways = f"SELECT DISTINCT differs FROM {found} WHERE op = 'update'"
     flags = session.rows(f"SELECT DISTINCT unnest(split(differs, ' ')) FROM ({ways})")
     updated = tuple(c for c, name in zip(write.updated, aliases(table, write.updated), strict=True) if (name,) in flags)

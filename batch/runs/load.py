@@ -56,7 +56,10 @@ def load(
     if mode not in _MODES:
         raise Refused(f"a load has no mode {mode}.", "Use append, upsert or replace.")
     if mode == "upsert" and not table.key:
-        raise Refused(f"upsert finds rows by their key, and {table.name} has none.", "Use append or replace.")
+        raise Refused(
+            f"upsert finds rows by their key, and {table.name} has none.",
+            "Use append, or replace to delete the rows that the file lacks.",
+        )
     checker = _Checker(table, label, mode)
     staged = session.keep_batches(checker.schema, checker.batches(chunks, progress))
     keys = ", ".join(aliases(table, table.key_columns))
@@ -72,9 +75,12 @@ def load(
     try:
         written = Writer(stores, session).write(write, {"load": mode}, receipt)
     except RunFailed as error:
-        raise BadInput(f"{label}: {error.cause}\nNothing was loaded.", error.way_out or "Use --mode upsert.") from None
+        raise BadInput(
+            f"{label}: {error.cause}\nNothing was loaded.",
+            error.way_out or "--mode upsert overwrites the rows that have those keys.",
+        ) from None
     twice = f"warning: the rows of {label} were loaded into {table.name} before, and are now there twice."
-    notes = [f"{twice} `--mode replace` makes a table equal to a file."] * is_repeat
+    notes = [f"{twice} `--mode replace` makes a table equal to a file, and deletes its other rows."] * is_repeat
     if kept := sorted(left_alone & checker.filled):
         notes.append(f"Rows that {table.name} already had keep their {', '.join(kept)}, which a transform writes.")
     if lacking := [name for name in checker.lacks if name not in left_alone]:

@@ -29,6 +29,8 @@ class NodeReport(Frozen):
 class Report(Frozen):
     mode: RunMode = "full"
     reason: str = ""
+    # Each output's target and mode.
+    writes: str = ""
     nodes: tuple[NodeReport, ...] = ()
     rows_read: int = 0
     rows_written: int = 0

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 
 from batch.engine.evaluate import Engine, Evaluation
@@ -11,6 +12,7 @@ from batch.engine.steps import select
 from batch.incremental.choose import Choice, choose, overlap
 from batch.incremental.cursors import Cursor, latest_cursor
 from batch.incremental.evaluator import Evaluator
+from batch.ownership import owns_rows, refuse_deletes
 from batch.plan import BatchPlan, Output
 from batch.runs.diff import Write
 from batch.runs.keys import one_per_key
@@ -23,6 +25,7 @@ from batch.stores.delta import Version
 from batch.stores.stores import Stores
 from transform_core.compiler.tables.relations import in_order
 from transform_core.errors import RunFailed
+from transform_core.objects import Table
 
 
 class Run:
@@ -47,13 +50,22 @@ class Run:
         self._nodes = {node.name: node for node in plan.nodes}
         self._targets: dict[str, Version] = {}
         self._sizes: dict[str, int] = {}
+        # The names of the outputs whose targets hold only their own rows.
+        self._owners: set[str] = set()
         self.tracker = Tracker(plan, observe)
         self.tracker.note(cursors=dict(cursors))
 
-    def execute(self, full: bool = False) -> Report:
-        """The tracker has the report so far, also after a failure."""
+    def execute(self, full: bool = False, read_before: Collection[str] = ()) -> Report:
+        """The tracker has the report so far, also after a failure. `read_before` are the sources that must exist."""
         try:
             evaluator, choices = self._choose(full)
+            for name, version in evaluator.versions.items():
+                if version.delta is None and name in read_before and not full:
+                    cause = f"{version.described} is gone, and {version.table.name} would be read as empty."
+                    way_out = (
+                        "Check WEIR_LAKE. If it is empty now, pass --full: the rows that came from it may then go."
+                    )
+                    raise RunFailed(cause, way_out)
             writes = self._compute(evaluator, choices)
             for number, output in enumerate(self._plan.outputs):
                 self._write(number, output, writes.get(output.name), evaluator)
@@ -79,11 +91,14 @@ class Run:
         self.tracker.note(versions={name: version.mark[1] for name, version in evaluator.versions.items()})
         for table in (table for table in plan.targets if not stores.connection_of(table)):
             self._targets[table.id] = evaluator.versions.get(table.id) or Version.latest(stores.lake, table)
+            stores.claim_on(table).check_writable(self._targets[table.id])
         choices = {}
         for output in plan.outputs:
             target, reported = self._targets.get(output.target.id), self.tracker.report.cursors.get(output.name)
             cursor = latest_cursor(plan, output, target, reported) if target else None
             self._sizes[output.name] = cursor.rows if cursor else 0
+            if target and owns_rows(plan.transform.id, output, target, cursor, stores):
+                self._owners.add(output.name)
             asked = Choice("full", "--full was given", output.relation)
             choices[output.name] = asked if full else choose(output, cursor, target, evaluator)
         choices = overlap(plan.outputs, choices)
@@ -91,8 +106,14 @@ class Run:
         reasons = {name: choice.reason for name, choice in choices.items() if choice.mode == mode}
         is_same = len(reasons) == len(choices) and len(set(reasons.values())) == 1
         reason = next(iter(reasons.values())) if is_same else "; ".join(f"{n}: {why}" for n, why in reasons.items())
-        self.tracker.note(mode=mode, reason=reason, rows_read=evaluator.rows_read, bytes_read=evaluator.bytes_read)
+        writes = "; ".join(o.effect + ", but fails if a row would go" * (not self._may_delete(o)) for o in plan.outputs)
+        self.tracker.note(
+            mode=mode, reason=reason, writes=writes, rows_read=evaluator.rows_read, bytes_read=evaluator.bytes_read
+        )
         return evaluator, choices
+
+    def _may_delete(self, output: Output) -> bool:
+        return output.is_mode_written or output.name in self._owners
 
     def _compute(self, evaluator: Evaluator, choices: Mapping[str, Choice]) -> dict[str, Write]:
         """In an incremental run, a node's rows are those that it gave for the changed keys."""
@@ -124,11 +145,12 @@ class Run:
         with self.tracker.at(self._nodes[output.name], then="waiting"):
             rows = one_per_key(self._session, output.target, output.columns, rows, not _may_reject(output))
         absent = {name: value.sql for name, value in output.when_absent.items()}
-        return Write(output.target, output.mode, output.columns, rows, absent, output.qualifier, only_keys)
+        write = Write(output.target, output.mode, output.columns, rows, absent, output.qualifier, only_keys)
+        if self._may_delete(output):
+            return write
+        return replace(write, refuse_deletes=partial(refuse_deletes, output, self._plan.transform.form))
 
     def _write(self, number: int, output: Output, write: Write | None, evaluator: Evaluator) -> None:
-        from batch.stores.delta_commit import writable
-
         plan, tracker, node = self._plan, self.tracker, self._nodes[output.name]
         target = self._targets.get(output.target.id)
         cursor = target and Cursor(
@@ -137,8 +159,10 @@ class Run:
             values=plan.values_digest,
             sources={name: version.mark for name, version in evaluator.versions.items()},
             # Without its identity, a table that was dropped since would pass for this one.
-            target=(target.mark[0] or writable(self._stores.lake, output.target).mark[0], target.mark[1]),
+            target=(target.mark[0] or self._create(output.target).mark[0], target.mark[1]),
             rows=self._sizes[output.name],
+            owns_rows=output.name in self._owners,
+            qualifier=output.qualifier,
         )
         if write:
             keep = partial(self._rejected.save, f"{number:04}", output.name) if _may_reject(output) else None
@@ -151,6 +175,11 @@ class Run:
             tracker.add(rows_written=written.rows, rows_rejected=written.rejected, bytes_written=written.bytes)
         if cursor:
             tracker.note(cursors=tracker.report.cursors | {output.name: cursor})
+
+    def _create(self, table: Table) -> Version:
+        from batch.stores.delta_commit import writable
+
+        return writable(self._stores.lake, table, self._stores.claim_on(table))
 
 
 def _may_reject(output: Output) -> bool:

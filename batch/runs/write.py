@@ -6,11 +6,12 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from batch.engine.failures import fail_on
 from batch.engine.session import Session
 from batch.runs.diff import Write, diff
+from batch.runs.keys import one_per_key
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
@@ -71,11 +72,14 @@ class Writer:
 
         if connection := self.stores.connection_of(write.target):
             return self._to_database(write, connection)
+        claim = self.stores.claim_on(write.target)
         for attempt in range(_ATTEMPTS):
-            base = writable(self.stores.lake, write.target)
+            base = writable(self.stores.lake, write.target, claim)
             if receipt:
                 receipt.check(base)
-            changes, rejects = diff(self.session, write, base.scan(self.session, write.compared))
+            is_whole = base.stored.keys() == {column.name for column in write.columns} and not write.only_keys
+            may_clear = is_whole and not write.refuse_deletes
+            changes, rejects = diff(self.session, write, base.scan(self.session, write.compared), may_clear)
             rejected = self._reject(write, rejects, [])
             if attempt and not rejected and self.keep:
                 # An earlier attempt's may be there.
@@ -95,23 +99,42 @@ class Writer:
         raise Unavailable(f"others changed {write.target.name} during each of {_ATTEMPTS} attempts.", "Try again.")
 
     def _to_database(self, write: Write, name: str) -> Written:
-        from batch.stores.database import Remote, Row, connected
+        from batch.stores.database import keyless
+        from batch.stores.database.connection import connected
+        from batch.stores.database.table import Remote
+        from batch.stores.database.values import as_stored
+        from batch.stores.database.write import RemoteWriter
 
-        refused: list[tuple[str, str]] = []
+        session, table = self.session, write.target
         with connected(name) as connection:
-            remote = Remote(connection, write.target)
-            changes, rejects = diff(self.session, write, remote.read(self.session, write.compared))
-            counts = Counter(changes.counts)
+            remote = Remote(connection, table)
+            place = keyless.place(remote, write.columns) if write.mode == "replace" and not table.key else None
+            current = remote.read(session, write.compared, place=place)
+            if (rows := as_stored(remote, session, write.compared, write.rows, current)) != write.rows:
+                # Two spellings of a key are now one.
+                write = replace(write, rows=one_per_key(session, table, write.columns, rows, required=False))
+            changes, rejects = diff(session, write, current)
+            refusals = RemoteWriter(remote, session, changes).apply(current, all_or_none=self.keep is None)
+            refused = [(to_json(row).decode(), str(reason)) for _, row, reason in refusals]
+            if refused and self.keep is None:
+                row, reason = refused[0]
+                raise RunFailed(
+                    f"the database refuses a row of {table.name}:\n  {reason}, in {row[:300]}", rows=refused
+                )
+            rejected = self._reject(write, rejects, refused)
+            if write.mode == "replace" and "delete" in changes.counts and remote.cascades_to_itself:
+                self._check_none_lost(write, remote.read(session, table.key_columns or write.columns))
+            return _written(Counter(changes.counts) - Counter(op for op, _, _ in refusals), rejected, 0)
 
-            def reject(op: str, row: Row, reason: str) -> None:
-                refused.append((to_json(row).decode(), reason))
-                counts[op] -= 1
-                if self.keep is None:
-                    cause = f"the database refuses a row of {write.target.name}:\n  {reason}, in {refused[0][0][:300]}"
-                    raise RunFailed(cause, rows=refused)
-
-            remote.apply(self.session, changes, reject)
-            return _written(counts, self._reject(write, rejects, refused), 0)
+    def _check_none_lost(self, write: Write, left: str) -> None:
+        """`left` is a query for the target's keys, or without a key its rows, after the write."""
+        columns = write.target.key_columns or write.columns
+        names = aliases(write.target, columns)
+        lost = f"(SELECT {', '.join(names)} FROM ({write.rows}) EXCEPT ALL {left})"
+        cause = f"the database would delete {{}} of {write.target.name} that should stay"
+        shown = zip((column.name for column in columns), names, strict=True)
+        way_out = "Keep their parents in the result, or give them others."
+        fail_on(self.session, lost, shown, "'ON DELETE CASCADE takes it with its parent'", cause, way_out)
 
     def _reject(self, write: Write, rejects: str, refused: Sequence[tuple[str, str]]) -> int:
         names = aliases(write.target, write.columns)

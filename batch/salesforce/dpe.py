@@ -206,7 +206,13 @@ def _writeback(graph: Graph, node: Element, inputs: list[Rows]) -> None:
         guess_key(graph, target, [column for _, column in mappings])
     sequence, external_id = node.whole("writebackSequence", 0) or None, node.text("externalIdFieldName", "")
     is_record = storage.lower() == "sobject"
-    write(graph, rows, Write(target, mode, mappings, sequence, is_record, external_id if is_record else ""))
+    # A dataset is always overwritten, but an object's records aren't unless the definition says so.
+    is_guess = not node.has("operationType") and storage.lower() != "analytics"
+    write(
+        graph,
+        rows,
+        Write(target, mode, mappings, sequence, is_record, external_id if is_record else "", is_guess=is_guess),
+    )
 
 
 _KINDS: dict[str, Callable[[Graph, Element, list[Rows]], Rows | None]] = {

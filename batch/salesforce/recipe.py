@@ -167,12 +167,15 @@ def _output(graph: Graph, parameters: Element, inputs: list[Rows]) -> None:
     ]
     merges = parameters.text("writeMode", "").replace("_", "").upper() == "MERGEUPSERTDELETE"
     if merges:
-        graph.note("MERGE_UPSERT_DELETE is taken to delete the rows that the result lacks.")
+        graph.note(
+            "MERGE_UPSERT_DELETE is taken to delete the rows that the result lacks."
+        )
     if mode in ("upsert", "delete") or order or merges:
         guess_key(graph, target, [column for _, column in mappings])
     by_column = {column.lower(): field for field, column in mappings}
     order = [(name if name in rows else by_column.get(name.lower(), name), descends) for name, descends in order]
-    write(graph, rows, Write(target, mode, mappings, first_by=steps.window(rows, [], order)))
+    is_guess = not parameters.has("writeMode")
+    write(graph, rows, Write(target, mode, mappings, first_by=steps.window(rows, [], order), is_guess=is_guess))
 
 
 _ACTIONS: dict[str, Action] = {

@@ -28,6 +28,8 @@ class Write:
     external_id: str = ""
     # The ORDER BY that picks one of the rows with the same key.
     first_by: str = ""
+    # Whether the mode is only a guess. It is then left unwritten, so that it deletes no one else's rows.
+    is_guess: bool = False
 
 
 def write(graph: Graph, rows: Rows, request: Write) -> None:
@@ -49,7 +51,8 @@ def write(graph: Graph, rows: Rows, request: Write) -> None:
         rows = _first(graph, rows, f"PARTITION BY {', '.join(map(sql_name, dict.fromkeys(fields.values())))}")
     if mode == "insert":
         graph.note("a row that an earlier run inserted, with the same values, isn't inserted again.")
-    node: Node = {"output": rows.node, "to": target.name, "mode": mode, "sequence": request.sequence}
+    written = None if request.is_guess else mode
+    node: Node = {"output": rows.node, "to": target.name, "mode": written, "sequence": request.sequence}
     is_all = list(fields.items()) == [(name, name) for name, _ in rows]
     node["fields"] = None if is_all else listed((field, column) for column, field in fields.items())
     graph.add("written", node | {"when_absent": "keep" if mode == "update" else None})

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from batch.engine.session import Session
 from batch.engine.steps import select
 from batch.stores.changes import aliases
-from batch.stores.delta_log import Commit, commits
+from batch.stores.delta_log import Commit, read_commit
 from batch.stores.lake import Lake
 from transform_core.compiler.expression import sql_type
 from transform_core.errors import Refused
@@ -42,34 +41,47 @@ class Version:
 
     @classmethod
     def latest(cls, lake: Lake, table: Table) -> Version:
-        return cls._open(lake, table, None)
+        return cls.unchecked(lake, table)._checked()
 
     def at(self, number: int) -> Version:
-        return self._open(self.lake, self.table, number) if number >= 0 else Version(self.lake, self.table, None)
+        return self.unchecked(self.lake, self.table, number)._checked() if number >= 0 else replace(self, delta=None)
 
     @classmethod
-    def _open(cls, lake: Lake, table: Table, number: int | None) -> Version:
+    def unchecked(cls, lake: Lake, table: Table, number: int | None = None) -> Version:
+        """Whatever Delta table is there, even one whose rows Weir can't read as declared."""
         # A worker that only has streams never needs its memory.
         from deltalake import DeltaTable
         from deltalake.exceptions import TableNotFoundError
 
         with lake.reaching():
             try:
-                version = cls(lake, table, DeltaTable(lake.uri(table), number, storage_options=lake.storage_options))
+                return cls(lake, table, DeltaTable(lake.uri(table), number, storage_options=lake.storage_options))
             except TableNotFoundError:
                 return cls(lake, table, None)
-        version._check()
-        return version
 
     @cached_property
     def mark(self) -> Mark:
         return (str(self.delta.metadata().id), self.delta.version()) if self.delta else ("", -1)
 
+    @property
+    def described(self) -> str:
+        return f"the Delta table at {self.lake.uri(self.table)}"
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """The table's properties."""
+        return dict(self.delta.metadata().configuration) if self.delta else {}
+
+    @cached_property
+    def fields(self) -> dict[str, dict[str, Any]]:
+        """Its schema by column name, as the log spells it."""
+        fields = json.loads(self.delta.schema().to_json())["fields"] if self.delta else []
+        return {field["name"]: field for field in fields}
+
     @cached_property
     def stored(self) -> dict[str, Any]:
         """The types of the columns that the files may have. One that was added since the last write is missing."""
-        fields = json.loads(self.delta.schema().to_json())["fields"] if self.delta else []
-        return {field["name"]: field["type"] for field in fields}
+        return {name: field["type"] for name, field in self.fields.items()}
 
     @cached_property
     def _inventory(self) -> dict[str, list[Any]]:
@@ -82,7 +94,14 @@ class Version:
 
     @cached_property
     def files(self) -> list[str]:
-        return [f"{self.lake.path(self.lake.uri(self.table))}/{unquote(path)}" for path in self._inventory["path"]]
+        folder = self.lake.folder(self.table)
+        return [self.lake.locate(folder, path) for path in self._inventory["path"]]
+
+    @property
+    def borrows_files(self) -> bool:
+        """Whether it has files outside its folder, as a shallow clone does."""
+        folder = f"{self.lake.folder(self.table)}/"
+        return not all(path.startswith(folder) for path in self.files)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -104,14 +123,18 @@ class Version:
                     left_out.add(path)
         return [path for path in self.files if path not in left_out]
 
-    def dataset(self, files: Sequence[str] | None = None, *more: str) -> Any:
-        """For DuckDB to scan, with the table's own column names, and `more` of text."""
+    @property
+    def _schema(self) -> pa.Schema:
+        return pa.schema([(column.name, column.type.zoned) for column in self.table.columns])
+
+    def dataset(self, files: Sequence[str] | None = None, schema: pa.Schema | None = None) -> Any:
+        """An Arrow dataset of all files or some, by default with the table's declared columns."""
         from pyarrow import dataset
 
-        schema = pa.schema(
-            [*((c.name, c.type.zoned) for c in self.table.columns), *((name, pa.string()) for name in more)]
-        )
-        return dataset.dataset(list(self.files if files is None else files), schema, "parquet", self.lake.files)
+        # Spark's INT96 timestamps would be read as nanoseconds, which end in the year 2262.
+        parquet = dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+        paths = list(self.files if files is None else files)
+        return dataset.dataset(paths, schema or self._schema, parquet, self.lake.files)
 
     def scan(
         self,
@@ -123,13 +146,13 @@ class Version:
     ) -> str:
         """A query for those columns, of all files or some. `sign` is SQL for one more, over a change feed's."""
         files = self.files if files is None else files
-        if files and self.lake.is_local:
+        if files and self.lake.is_local and all(path.startswith(f"{self.lake.root}/") for path in files):
             patterns = ", ".join(quote_text("".join(f"[{c}]" if c in "*?[" else c for c in path)) for path in files)
             source = f"read_parquet([{patterns}], union_by_name = true, hive_partitioning = false)"
             present = {row[0] for row in session.rows(f"DESCRIBE FROM {source}")}
         else:
             source, present = (
-                session.register(self.dataset(files, "_change_type")),
+                session.register(self.dataset(files, self._schema.append(pa.field("_change_type", pa.string())))),
                 {c.name for c in self.table.columns},
             )
         values = [
@@ -151,26 +174,36 @@ class Version:
             return (self.delta and self.delta.transaction_version(name)) or 0
 
     def commits(self, after: int = -1) -> Iterator[Commit]:
-        """Newest first."""
-        return commits(self.lake, self.table, self.mark[1], after)
+        """Newest first. It ends early where the log has been cleaned up."""
+        for number in range(self.mark[1], after, -1):
+            if (commit := self.commit(number)) is None:
+                return
+            yield commit
 
-    def _check(self) -> None:
+    def commit(self, number: int) -> Commit | None:
+        return read_commit(self.lake, self.table, number)
+
+    def _checked(self) -> Version:
         """Another program may have written it."""
-        assert self.delta
-        at, settings = f"the Delta table at {self.lake.uri(self.table)}", self.delta.metadata().configuration
+        if self.delta is None:
+            return self
+        at, settings = self.described, self.settings
         unreadable = {
             "partitions": self.delta.metadata().partition_columns,
             "deletion vectors": "deletionVectors" in (self.delta.protocol().reader_features or ()),
             "column mapping": settings.get("delta.columnMapping.mode", "none") != "none",
         }
         for feature in (feature for feature, used in unreadable.items() if used):
-            raise Refused(f"{at} has {feature}, which Weir can't read.", "Export its rows, and load those.")
+            raise Refused(
+                f"{at} has {feature}, which Weir can't read.", "Export its rows, and load those under another name."
+            )
         by_name = {name.lower(): (name, type_) for name, type_ in self.stored.items()}
         for column in self.table.columns:
             name, type_ = by_name.get(column.name.lower(), (column.name, delta_type(column.type)))
             if (name, _shape(type_)) != (column.name, _shape(delta_type(column.type))):
                 cause = f"{at} has {name} {_shape(type_)}, where {self.table.name} has {column}."
                 raise Refused(cause, "Declare the column as it is stored, or move that table away.")
+        return self
 
 
 def delta_type(type_: Type) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -11,48 +12,66 @@ from deltalake.exceptions import DeltaError
 
 from batch.engine.session import Session
 from batch.stores.changes import Changes, aliases
+from batch.stores.claims import CHANGE_FEED, Claim
 from batch.stores.delta import Version, delta_type
 from batch.stores.delta_log import STAMP, STAMP_FORMAT
+from batch.stores.delta_rows import check_lengths, refusal, rows_to_write
 from batch.stores.lake import Lake
+from transform_core.errors import Refused
 from transform_core.objects import Table
 from transform_core.types import INTEGERS, Kind, struct
 
-# Only `weir vacuum` knows which log entries a transform still needs.
-_SETTINGS = {"delta.enableChangeDataFeed": "true", "delta.enableExpiredLogCleanup": "false"}
 WRITER = WriterProperties(compression="SNAPPY", max_row_group_size=122_880)
 # A merge of this many rows is held in memory, which lets it skip files by their keys.
 _SMALL_MERGE = 500_000
 # Delta's statistics round the others.
 _EXACT_STATISTICS = {*INTEGERS, Kind.DATE, Kind.VARCHAR}
+# How deltalake reports rows that break a table's constraints. The rows follow, and don't belong in a worker's log.
+_BROKEN_RULES = re.compile(r"(\d+) rows failed validation check\.\s*(.*?)Preview", re.DOTALL)
 
 
 class Overtaken(Exception):
     """Someone else committed first."""
 
 
-def writable(lake: Lake, table: Table) -> Version:
+def writable(lake: Lake, table: Table, claim: Claim) -> Version:
     """The latest version, once the table exists, with all its columns and a change feed."""
     while True:
         version = Version.latest(lake, table)
+        claim.check_writable(version)
         missing = tuple(column for column in table.columns if column.name not in version.stored)
         schema = Schema.from_json(json.dumps(delta_type(struct(missing))))
         alone = CommitProperties(max_commit_retries=0)
         with lake.reaching():
             try:
                 if version.delta is None:
-                    uri, options = lake.uri(table), lake.storage_options
-                    DeltaTable.create(
-                        uri, schema, configuration=_SETTINGS, storage_options=options, commit_properties=alone
-                    )
+                    _create(version, schema, claim, alone)
                 elif missing:
                     version.delta.alter.add_columns(schema.fields, commit_properties=alone)
-                elif not _SETTINGS.items() <= version.delta.metadata().configuration.items():
-                    version.delta.alter.set_table_properties(_SETTINGS, commit_properties=alone)
+                elif not CHANGE_FEED.items() <= version.settings.items():
+                    version.delta.alter.set_table_properties(CHANGE_FEED, commit_properties=alone)
                 else:
                     return version
             except DeltaError:
                 if not _is_overtaken(version):
                     raise
+
+
+def _create(absent: Version, schema: Schema, claim: Claim, properties: CommitProperties) -> None:
+    lake, uri = absent.lake, absent.lake.uri(absent.table)
+    # Another program's Parquet files would get mixed up with the table's, and be vacuumed.
+    others = [entry.base_name for entry in lake.entries(absent.table) if not entry.base_name.startswith(("_", "."))]
+    if others and not _is_overtaken(absent):
+        cause = f"{uri} holds no Delta table, but has files such as {min(others)}."
+        raise Refused(cause, "Move them away, or give the table another name.")
+    DeltaTable.create(
+        uri,
+        schema,
+        configuration=claim.own_settings,
+        storage_options=lake.storage_options,
+        commit_properties=properties,
+        raise_if_key_not_exists=False,
+    )
 
 
 def commit(
@@ -67,37 +86,32 @@ def commit(
         max_commit_retries=0,
         app_transactions=[Transaction(*receipt)] if receipt else None,
     )
+    check_lengths(session, base, changes)
+    only_adds = changes.counts.keys() <= {"insert"}
     with base.lake.reaching():
         try:
-            if changes.clears or changes.counts.keys() <= {"insert"}:
-                _write(session, base, changes, properties)
+            if only_adds or not base.table.key:
+                write_deltalake(
+                    base.delta,
+                    rows_to_write(session, base, changes),
+                    mode="append" if only_adds else "overwrite",
+                    writer_properties=WRITER,
+                    commit_properties=properties,
+                )
             else:
                 _merge(session, base, changes, properties)
-        except DeltaError:
+        except DeltaError as error:
             session.check()
             if _is_overtaken(base):
                 raise Overtaken from None
+            if broken := _BROKEN_RULES.search(str(error)):
+                raise refusal(base, broken[1], ", ".join(re.findall(r"- (.+)", broken[2]))) from None
             raise
     return Version(base.lake, base.table, base.delta)
 
 
 def _is_overtaken(version: Version) -> bool:
     return Version.latest(version.lake, version.table).mark != version.mark
-
-
-def _write(session: Session, base: Version, changes: Changes, properties: CommitProperties) -> None:
-    assert base.delta
-    schema = pa.schema([(column.name, column.type.zoned) for column in changes.columns])
-    reader = session.reader(f"SELECT {', '.join(aliases(base.table, changes.columns))} FROM {changes.rows}")
-    write_deltalake(
-        base.delta,
-        pa.RecordBatchReader.from_batches(schema, (b.rename_columns(schema.names).cast(schema) for b in reader)),
-        mode="overwrite" if changes.clears else "append",
-        # That leaves the columns that aren't written NULL.
-        schema_mode="merge" if base.stored.keys() != set(schema.names) else None,
-        writer_properties=WRITER,
-        commit_properties=properties,
-    )
 
 
 def _merge(session: Session, base: Version, changes: Changes, properties: CommitProperties) -> None:

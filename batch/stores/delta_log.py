@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 from batch.stores.lake import Lake
 from transform_core.objects import Table
@@ -40,24 +39,23 @@ class Commit:
         return self.stamp.get("columns") is None or any(name in columns for name in self.stamp["columns"])
 
 
-def commits(lake: Lake, table: Table, newest: int, after: int = -1) -> Iterator[Commit]:
-    """Newest first. It ends early where the log has been cleaned up."""
-    folder = lake.path(lake.uri(table))
-    for number in range(newest, after, -1):
-        with lake.reaching():
-            try:
-                with lake.files.open_input_stream(f"{folder}/_delta_log/{number:020}.json") as stream:
-                    actions = [json.loads(line) for line in stream.read().splitlines() if line.strip()]
-            except FileNotFoundError:
-                return
-        info: dict[str, Any] = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
-        stamp = json.loads(info.get(STAMP, "{}"))
-        files = (
-            [
-                DataFile(f"{folder}/{unquote(file['path'])}", file.get("size") or 0, file.get("dataChange", True))
-                for action in actions
-                if (file := action.get(kind))
-            ]
-            for kind in ("add", "remove", "cdc")
-        )
-        yield Commit(number, info.get("timestamp", 0), stamp if stamp.get("format") == STAMP_FORMAT else {}, *files)
+def read_commit(lake: Lake, table: Table, number: int) -> Commit | None:
+    """None if the log has been cleaned up that far."""
+    folder = lake.folder(table)
+    with lake.reaching():
+        try:
+            with lake.files.open_input_stream(f"{folder}/_delta_log/{number:020}.json") as stream:
+                actions = [json.loads(line) for line in stream.read().splitlines() if line.strip()]
+        except FileNotFoundError:
+            return None
+    info: dict[str, Any] = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+    stamp = json.loads(info.get(STAMP, "{}"))
+    files = (
+        [
+            DataFile(lake.locate(folder, file["path"]), file.get("size") or 0, file.get("dataChange", True))
+            for action in actions
+            if (file := action.get(kind))
+        ]
+        for kind in ("add", "remove", "cdc")
+    )
+    return Commit(number, info.get("timestamp", 0), stamp if stamp.get("format") == STAMP_FORMAT else {}, *files)

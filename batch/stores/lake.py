@@ -10,15 +10,18 @@ from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from transform_core.errors import Refused, Unavailable
 from transform_core.objects import Table
 
 if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import FileInfo, FileSystem
 
 # DuckDB takes * and ? for a pattern. At the others deltalake panics, or writes to one folder and reads from another.
 _MISREAD = re.compile(r"[\[\]|*?\\\x00-\x1f\x7f]|%[0-9A-Fa-f]{2}")
+# A URI's scheme, authority and absolute path.
+_ABSOLUTE = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*):)?(?://([^/]*))?(/.*)", re.DOTALL)
 
 
 class Lake:
@@ -59,6 +62,32 @@ class Lake:
     def path(self, uri: str) -> str:
         """As `files` knows it."""
         return uri.removeprefix("s3://")
+
+    def folder(self, table: Table) -> str:
+        return self.path(self.uri(table))
+
+    def entries(self, table: Table) -> list[FileInfo]:
+        """The files and folders at the top of the table's folder."""
+        from pyarrow.fs import FileSelector
+
+        with self.reaching():
+            return list(self.files.get_file_info(FileSelector(self.folder(table), allow_not_found=True)))
+
+    def locate(self, folder: str, logged: str) -> str:
+        """The path of a file that a table's log names: relative to the table's folder, or by an absolute URI."""
+        if not (match := _ABSOLUTE.fullmatch(logged)):
+            return f"{folder}/{unquote(logged)}"
+        scheme, authority, path = (match[1] or "").lower(), match[2] or "", unquote(match[3])
+        if self.is_local and scheme in ("", "file") and authority in ("", "localhost"):
+            # Either path may lead through a link.
+            parent, own = Path(path).parent.resolve(), Path(folder).resolve()
+            return str(Path(folder, parent.relative_to(own), Path(path).name)) if parent.is_relative_to(own) else path
+        if not self.is_local and scheme in ("", "s3", "s3a", "s3n"):
+            return f"{authority or folder.partition('/')[0]}{path}"
+        cause = (
+            f"the Delta table at {folder} has a file in another store, at {scheme}://{authority.rpartition('@')[2]}."
+        )
+        raise Refused(cause, "Put a deep copy of the table in the lake.")
 
     def remove(self, uri: str) -> None:
         with self.reaching(), suppress(FileNotFoundError):

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from batch.engine.session import Session
 from batch.engine.sources import Source
 from batch.stores.changes import aliases
+from batch.stores.claims import Claim
 from batch.stores.delta import Version
 from batch.stores.lake import Lake
+from batch.stores.upkeep import remove
 from transform_core.objects import Table
 from transform_core.result import Result
+from transform_core.types import Column
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Stores:
     memory: str | None = None
     # In previews and tests, the lake stands in for every database.
     stands_in: bool = False
+    # Asks the catalog, where there is one.
+    claim_on: Callable[[Table], Claim] = lambda table: Claim()
 
     def session(self) -> Session:
         return Session(self.lake.folders, self.memory)
@@ -29,17 +34,25 @@ class Stores:
     def connection_of(self, table: Table) -> str | None:
         return None if self.stands_in else table.connection
 
+    def readable(self, table: Table, columns: Collection[Column]) -> Version:
+        """The latest version of a table in the lake, for reading those columns."""
+        version = Version.latest(self.lake, table)
+        if version.delta and any(column.name not in version.stored for column in columns):
+            self.claim_on(table).check_readable(version, columns)
+        return version
+
     def read(
         self, session: Session, wanted: Mapping[Table, Collection[str]], most: int | None = None
     ) -> dict[str, Source]:
         """By id, the named columns of one version of each table. Of a database's, up to `most` rows."""
         columns = {table: [c for c in table.columns if c.name in names] for table, names in wanted.items()}
         sources = {
-            t.id: Source.of(Version.latest(self.lake, t), columns[t]) for t in wanted if not self.connection_of(t)
+            t.id: Source.of(self.readable(t, columns[t]), columns[t]) for t in wanted if not self.connection_of(t)
         }
         for name in filter(None, {self.connection_of(table) for table in wanted}):
             # SQLAlchemy's PostgreSQL dialect is slow to import.
-            from batch.stores.database import Remote, connected
+            from batch.stores.database.connection import connected
+            from batch.stores.database.table import Remote
 
             with connected(name) as connection:
                 for table in (table for table in wanted if table.connection == name):
@@ -57,4 +70,14 @@ class Stores:
 
     def arrow(self, table: Table) -> Any:
         """Something that DuckDB can scan, without reading more of a Delta table than a query needs."""
-        return self.rows(table).table if self.connection_of(table) else Version.latest(self.lake, table).dataset()
+        return self.rows(table).table if self.connection_of(table) else self.readable(table, table.columns).dataset()
+
+    def remove(self, table: Table, claim: Claim) -> bool:
+        """Deletes the table's Delta table if Weir created it. False if it leaves someone else's rows."""
+        if self.connection_of(table):
+            return False
+        version = Version.unchecked(self.lake, table)
+        if claim.created(version):
+            remove(self.lake, table)
+            return True
+        return version.delta is None

@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from batch.plan import BatchTransform, Footprint
+from batch.stores.claims import Claim
 from stream_service.streaming.plan import Plan, plan_transform
 from stream_service.streaming.records import CANDIDATES, SINK, TARGET, source_channel
 from stream_service.streaming.state.state import FORMAT_VERSION
@@ -18,6 +19,7 @@ from transform_core.objects import Stream, Table, Transform
 from transform_core.types import Frozen
 
 State = Literal["active", "paused", "stopped", "retired"]
+BATCH_RULES_VERSION = 2
 
 
 class StoredStream(Frozen):
@@ -28,10 +30,17 @@ class StoredStream(Frozen):
 
 class StoredTable(Frozen):
     table: Table
-    # Nor does it delete a Delta table that it adopted.
+    # False if a Delta table was there before the deploy.
     created_files: bool
     # Whether a graph's output defined it, and so may extend it.
     derived: bool = False
+    # These tell whose the Delta table is: see `Claim`.
+    token: str = ""
+    adopted: str = ""
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.token, self.adopted, was_there=not self.created_files)
 
 
 class BatchVersion(Frozen):
@@ -42,6 +51,8 @@ class BatchVersion(Frozen):
     version: int
     deployed_at: datetime
     state: State = "active"
+    # The rules that it was deployed under. Those of Weir 0.1 are 1.
+    rules_version: int = 1
 
     @property
     def name(self) -> str:

@@ -22,6 +22,8 @@ def check(paths: SqlPaths) -> None:
     result = in_workspace(lambda workspace: workspace.check(*paths))
     for warning in result.notes:
         say(f"{warning}\n")
+    for row in (row for row in result if row["kind"] == "transform" and row["detail"]):
+        say(f"{row['name']}: {row['detail']}")
     kinds = Counter(row["kind"] for row in result if row["action"] != "retire")
     say(f"No errors in {kinds['stream']} stream(s), {kinds['table']} table(s) and {kinds['transform']} transform(s).")
 

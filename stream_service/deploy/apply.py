@@ -12,6 +12,7 @@ from graphlib import TopologicalSorter
 from aiokafka.structs import TopicPartition
 
 from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.claims import claimed_stores
 from stream_service.catalog.models import Deployment, Entry, StoredStream, footprint_of, task_name, topic_safe
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.lifecycle import clear_away
@@ -69,7 +70,7 @@ async def apply(
             await cluster.configure(topic, internal[topic][1])
     for old in retired:
         await fence_tasks(cluster, old)
-        await drain(cluster, old, settings.stores)
+        await drain(cluster, old, claimed_stores(catalog, settings))
         await clear_away(cluster, old)
 
 

@@ -1,10 +1,11 @@
-"""The rules between batch transforms: one writer for each column, and no cycles."""
+"""The rules for batch transforms: one writer for each column, no cycles, and a named mode for a database."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
+from batch.ownership import how_to_name_a_mode
 from batch.plan import BatchPlan, Footprint
 from transform_core.errors import Refused
 
@@ -30,6 +31,13 @@ def second_writers(plans: Mapping[str, BatchPlan], footprints: Footprints) -> It
                     way_out = "Write other columns with `mode: update`, or put both outputs in one transform."
                     yield Refused(f"a column has one writer, and {other} writes {columns}.", way_out, output.place)
         settled[name] = plan.footprint
+
+
+def unnamed_modes(plans: Iterable[BatchPlan]) -> Iterator[Refused]:
+    for plan in plans:
+        for output in (output for output in plan.outputs if output.target.connection and not output.is_mode_written):
+            cause = f"{output.target.name} is in a database, so the mode must be named: it may hold other rows."
+            yield Refused(cause, how_to_name_a_mode(output, plan.transform.form), output.place)
 
 
 def upstream(footprints: Footprints, of_targets: bool = False) -> dict[str, list[str]]:

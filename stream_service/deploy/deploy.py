@@ -11,8 +11,10 @@ from stream_service.catalog.access import Access
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.access_rules import check_project, refuse_adoption, refuse_clashes
+from stream_service.deploy.adoption import table_changes
 from stream_service.deploy.apply import apply
-from stream_service.deploy.entries import adopted_tables, entries_of, next_version
+from stream_service.deploy.entries import entries_of, next_version
+from stream_service.deploy.near_misses import near_misses
 from stream_service.deploy.project import Project, load_project
 from stream_service.deploy.rules import Changes, decide
 from stream_service.deploy.succession import NewTransform, Succession, check_succession
@@ -56,8 +58,8 @@ async def deploy(
             new.transform.id for new in changes.transforms if not cluster or await _follows_rows(cluster, new, settings)
         }
         _refuse(_refusals(changes, how, following))
-        tables = adopted_tables(changes, settings.stores)
-        adopted = dict.fromkeys(tables, "adopts the Delta table in the lake")
+        tables = table_changes(changes, snapshot, access, settings.stores)
+        adopted = dict(tables.adoptions)
         counts = await cluster.partitions(stream.topic for stream in changes.new_streams) if cluster else {}
         adopted |= {
             s.id: f"adopts the topic {s.topic}, with {counts[s.topic]} partition(s)"
@@ -81,6 +83,7 @@ def _decide(
     visible = snapshot.within(access)
     project = load_project(sources, visible, settings.topic_prefix)
     check_project(project, access)
+    project.errors += near_misses(sources, project, visible)
     changes = decide(project, visible)
     refuse_clashes(project, snapshot, visible)
     return snapshot, project, changes
@@ -126,19 +129,21 @@ def _report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: dict
     for each in changes.extended:
         had = {column.name for column in snapshot.objects[each.id].columns}
         added = [str(column) for column in each.columns if column.name not in had]
-        rows.append(("extend", each.kind, each.name, f"adds {', '.join(added)}" if added else "order or labels"))
+        detail = f"adds {', '.join(added)}" if added else "order or labels"
+        rows.append(("extend", each.kind, each.name, adopted.get(each.id) or detail))
     for plan in changes.batches:
         action = "edit" if plan.transform.id in snapshot.batches else "create"
-        detail = f"{plan.footprint.flow} (batch, version {next_version(plan.transform.id, snapshot)})"
+        detail = f"{plan.footprint.flow} (batch, version {next_version(plan.transform.id, snapshot)}); {plan.effects}"
         rows.append((action, "transform", plan.transform.name, detail))
     for new in changes.transforms:
         transform, old = new.transform, new.predecessor
         if old and old.state != "retired":
             rows.append(("retire", "transform", old.name, ""))
         rows.append((how if old and how else "create", "transform", transform.name, transform.flow))
-    rows += [
-        ("keep", same.kind if isinstance(same, DataObject) else "transform", same.name, "")
-        for same in changes.unchanged
-    ]
+    for same in changes.unchanged:
+        if isinstance(same, DataObject):
+            rows.append(("adopt" if same.id in adopted else "keep", same.kind, same.name, adopted.get(same.id, "")))
+        else:
+            rows.append(("keep", "transform", same.name, changes.effects.get(same.id, "")))
     result = Result.of_rows(_COLUMNS, [dict(zip(_COLUMNS, row, strict=True)) for row in rows])
     return result.noting(*(f"warning: {warning}" for warning in changes.warnings))

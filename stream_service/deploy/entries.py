@@ -4,44 +4,17 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from batch.stores.changes import aliases
-from batch.stores.delta import Version
-from batch.stores.stores import Stores
-from stream_service.catalog.models import BatchVersion, Entry, StoredTable
+from stream_service.catalog.models import BATCH_RULES_VERSION, BatchVersion, Entry
 from stream_service.catalog.snapshot import Snapshot
+from stream_service.deploy.adoption import TableChanges
 from stream_service.deploy.rules import Changes
-from transform_core.errors import Refused
 from transform_core.objects import Table
 
 
-def adopted_tables(changes: Changes, stores: Stores) -> set[str]:
-    """The new tables that the lake has already. One that differs from its declaration is refused."""
-    new = (each for each in changes.created if isinstance(each, Table) and not stores.connection_of(each))
-    found = [version for table in new if (version := Version.latest(stores.lake, table)).delta]
-    for version in (version for version in found if version.table.key):
-        table, keys = version.table, aliases(version.table, version.table.key_columns)
-        with stores.session() as session:
-            rows = f"SELECT 1 FROM ({version.scan(session, table.key_columns)}) GROUP BY {', '.join(keys)}"
-            if session.count(f"{rows} HAVING count(*) > 1 OR {' OR '.join(f'{key} IS NULL' for key in keys)}"):
-                cause = f"in the Delta table at {stores.lake.uri(table)}, the key of {table.name} is NULL or repeated."
-                raise Refused(cause, "Declare it without a key, or move that table away.")
-    return {version.table.id for version in found}
-
-
-def entries_of(changes: Changes, adopted: set[str], snapshot: Snapshot) -> list[Entry]:
-    entries: list[Entry] = [
-        StoredTable(table=table, created_files=table.id not in adopted, derived=table.id in changes.derived)
-        for table in changes.created
-        if isinstance(table, Table)
-    ]
+def entries_of(changes: Changes, tables: TableChanges, snapshot: Snapshot) -> list[Entry]:
+    entries: list[Entry] = [*tables.entries.values()]
     for each in changes.extended:
-        if isinstance(each, Table):
-            entries.append(
-                snapshot.stored_tables[each.id].model_copy(
-                    update={"table": each, "derived": each.id in changes.derived}
-                )
-            )
-        else:
+        if not isinstance(each, Table):
             entries.append(snapshot.stored[each.id].model_copy(update={"stream": each}))
     for plan in changes.batches:
         old, now = snapshot.batches.get(plan.transform.id), datetime.now(UTC)
@@ -49,7 +22,12 @@ def entries_of(changes: Changes, adopted: set[str], snapshot: Snapshot) -> list[
         version, state = next_version(plan.transform.id, snapshot), old.state if old else "active"
         entries.append(
             BatchVersion(
-                transform=plan.transform, footprint=plan.footprint, version=version, deployed_at=now, state=state
+                transform=plan.transform,
+                footprint=plan.footprint,
+                version=version,
+                deployed_at=now,
+                state=state,
+                rules_version=BATCH_RULES_VERSION,
             )
         )
     return entries

@@ -70,8 +70,8 @@ async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
     if isinstance(stored, StoredStream):
         removes = stored.created_topic
         topics.update([stored.stream.topic] * removes)
-    elif removes := stored.created_files and not stores.connection_of(stored.table):
-        await asyncio.to_thread(stores.lake.remove, stores.lake.uri(stored.table))
+    else:
+        removes = await asyncio.to_thread(stores.remove, stored.table, stored.claim)
     if cluster:
         await cluster.delete(sorted(topics))
         for group in {old.lineage for old in ended}:

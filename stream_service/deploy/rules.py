@@ -26,6 +26,8 @@ class Changes:
     unchanged: list[DataObject | Transform | BatchTransform] = field(default_factory=list)
     # The ids of the tables that a graph's output defines.
     derived: set[str] = field(default_factory=set)
+    # By id, the targets and modes of the batch transforms that are unchanged.
+    effects: dict[str, str] = field(default_factory=dict)
     warnings: list[Refused] = field(default_factory=list)
 
     @property
@@ -39,6 +41,7 @@ def decide(project: Project, snapshot: Snapshot) -> Changes:
     _objects(project, snapshot, changes, errors)
     _streaming(project, snapshot, changes, errors)
     _batches(project, snapshot, changes)
+    errors += batch_rules.unnamed_modes(changes.batches)
     _between_transforms(project, snapshot, changes, errors)
     for name in (project.batches.keys() & snapshot.live.keys()) | (project.transforms.keys() & snapshot.batches.keys()):
         cause = f"{name} is deployed as a {'streaming' if name in snapshot.live else 'batch'} transform."
@@ -73,6 +76,7 @@ def _batches(project: Project, snapshot: Snapshot, changes: Changes) -> None:
         changes.derived.update(plan.transform.creates if plan.transform.form == "yaml" else ())
         if name in snapshot.batches and snapshot.batches[name].transform == plan.transform:
             changes.unchanged.append(plan.transform)
+            changes.effects[name] = plan.effects
         else:
             changes.batches.append(plan)
 

@@ -18,7 +18,7 @@ from stream_service.kafka.positions import Position
 from stream_service.kafka.reader import OutOfRange, PartitionReader
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.records import SINK
-from transform_core.errors import Stopped
+from transform_core.errors import Refused, Stopped
 from transform_core.limits import MIB
 
 _WAIT_MS = 5_000
@@ -28,23 +28,30 @@ _MOST_RECORDS, _MOST_BYTES = 250_000, 48 * MIB
 
 
 class Copier:
-    def __init__(self, cluster: Cluster, deployment: Deployment, stores: Stores, stored: int) -> None:
-        self._sink = Sink(stores, deployment.transform, deployment.lineage)
+    def __init__(self, cluster: Cluster, deployment: Deployment, sink: Sink, stored: int) -> None:
+        self._sink = sink
         self.stored = stored
         self.reader = PartitionReader(cluster, TopicPartition(deployment.topic(SINK), 0), stored)
 
     @classmethod
     async def open(cls, cluster: Cluster, deployment: Deployment, stores: Stores) -> Copier:
         """At the table's offset, up to which the topic is purged."""
-        partition = TopicPartition(deployment.topic(SINK), 0)
+        partition, target = TopicPartition(deployment.topic(SINK), 0), deployment.transform.target
         earliest = (await cluster.earliest([partition]))[partition]
-        stored = await asyncio.to_thread(Sink(stores, deployment.transform, deployment.lineage).offset)
+        sink = await asyncio.to_thread(Sink, stores, deployment.transform, deployment.lineage)
+        try:
+            stored = await asyncio.to_thread(sink.offset)
+        except Refused as error:
+            raise Stopped(error.cause, f"{error.way_out} After that, `weir resume {deployment.name}`.") from None
         if earliest > stored:
-            cause = f"the table {deployment.transform.target.name} has lost rows that were written to it."
+            # Only a key lets a rebuild tell rows apart.
+            again = "and deploy it with --rebuild" if target.key else "drop the table and its rows, and deploy both"
             raise Stopped(
-                cause, "Check WEIR_LAKE. If they are gone, delete the transform, and deploy it with --rebuild."
+                f"the table {target.name} has lost rows that were written to it.",
+                f"Check WEIR_LAKE. If they are gone, delete the transform, {again}. "
+                "It then writes what its sources still hold.",
             )
-        return cls(cluster, deployment, stores, stored)
+        return cls(cluster, deployment, sink, stored)
 
     async def turn(self, wait_ms: int) -> None:
         """Copies what is there, up to a commit's worth."""

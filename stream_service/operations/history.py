@@ -45,6 +45,7 @@ def run_rows(runs: Sequence[RunRecord]) -> Result:
 
 def estimate_rows(reports: Mapping[str, Report]) -> Result:
     columns = {**dict.fromkeys(("transform", "mode", "reason"), VARCHAR), "rows_read": BIGINT, "bytes_read": BIGINT}
+    columns["writes"] = VARCHAR
     return Result.of_rows(columns, [dict(report, transform=name) for name, report in reports.items()])
 
 

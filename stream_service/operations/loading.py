@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -78,13 +79,14 @@ async def create_table(
                 else "a table needs a name.",
                 way_out,
             )
+        stored = StoredTable(table=table, created_files=True, token=secrets.token_hex(8))
         try:
-            loaded = await _load(table, data, mode, frozenset(), stores, progress)
+            claimed = replace(stores, claim_on=lambda _: stored.claim)
+            loaded = await _load(table, data, mode, frozenset(), claimed, progress)
         except BaseException:
-            if Version.latest(stores.lake, table).delta:
-                stores.lake.remove(stores.lake.uri(table))
+            stores.remove(table, stored.claim)
             raise
-        catalog.save(StoredTable(table=table, created_files=True))
+        catalog.save(stored)
     return replace(loaded, notes=(*loaded.notes, *notes), definition=f"{write_definition(table)};")
 
 

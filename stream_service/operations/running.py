@@ -18,10 +18,11 @@ from batch.plan import BatchPlan
 from batch.runs.report import Report
 from batch.runs.run import Run
 from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.claims import claimed_stores
 from stream_service.catalog.models import BatchVersion
 from stream_service.catalog.runs import LiveRun, RunRecord, new_run_id
 from stream_service.catalog.snapshot import Snapshot
-from stream_service.deploy.batch_rules import run_order, upstream
+from stream_service.deploy.feeders import feeders_of
 from stream_service.deploy.lifecycle import set_batch_state
 from stream_service.operations.abandoned import close_abandoned, run_lock, settle
 from stream_service.operations.inputs import OnProgress
@@ -88,11 +89,8 @@ class Runner:
 
     def upstream_of(self, name: str, request: Request, snapshot: Snapshot) -> list[tuple[BatchVersion, Request]]:
         """It and the batch transforms that feed it, in order, each with the variables that it has."""
-        footprints = {key: batch.footprint for key, batch in snapshot.batches.items()}
-        feeders, wanted = upstream(footprints, of_targets=True), [snapshot.batch(name).transform.id]
-        for each in wanted:
-            wanted += [other for other in feeders[each] if other not in wanted]
-        order = [*(key for key in run_order(footprints) if key in wanted[1:]), wanted[0]]
+        batch = snapshot.batch(name)
+        order = [each.transform.id for each in (*feeders_of(batch, snapshot), batch)]
         declared = {key: recompile(snapshot.batches[key].transform).variables for key in order}
         known = [variable for variables in declared.values() for variable in variables]
         for unknown in (given for given in request.variables if given.lower() not in known):
@@ -101,7 +99,8 @@ class Runner:
         return [(snapshot.batches[key], replace(request, variables=own[key])) for key in order]
 
     async def explain(self, name: str, request: Request) -> Report:
-        plan, stores = recompile(self.catalog.snapshot().batch(name).transform, request.variables), self.settings.stores
+        plan = recompile(self.catalog.snapshot().batch(name).transform, request.variables)
+        stores = claimed_stores(self.catalog, self.settings)
         with stores.session() as session:
             run = Run(plan, "", stores, session, self._cursors(plan))
             return await cancellable(session, lambda: run.explain(request.full))
@@ -129,6 +128,11 @@ class Runner:
         last = self.catalog.history.find(1, transform=plan.transform.id)
         return {o.name: run.cursors[o.name] for run in last for o in plan.outputs if o.name in run.cursors}
 
+    def _read_before(self, record: RunRecord) -> set[str]:
+        """The ids of the sources that had a Delta table when this version last succeeded."""
+        last = self.catalog.history.find(1, transform=record.transform.lower(), state="succeeded")
+        return {name for run in last if run.version == record.version for name, n in run.versions.items() if n >= 0}
+
     async def _keep_in_touch(self, live: LiveRun, session: Session) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
@@ -151,9 +155,9 @@ class Runner:
 
         with open_engine(request.engine, self.settings.spark, self.settings.memory) as engine:
             try:
-                Run(plan, run_id, self.settings.stores, session, self._cursors(plan), observe, engine).execute(
-                    request.full
-                )
+                stores = claimed_stores(self.catalog, self.settings)
+                run = Run(plan, run_id, stores, session, self._cursors(plan), observe, engine)
+                run.execute(request.full, self._read_before(live.record))
             except Exception as error:
                 # A run that stops only because its worker does is told apart, so that a schedule fires it again.
                 is_shutdown = request.trigger and not self.catalog.history.is_cancelled(run_id)

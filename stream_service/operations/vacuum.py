@@ -24,18 +24,28 @@ def vacuum(name: str | None, keep: str, catalog: Catalog, stores: Stores, progre
         seconds = duration_ms(keep) / 1000
     except ValueError as error:
         raise BadInput(f"{keep!r} isn't a time to keep versions for.", f"Use {error}.") from None
-    snapshot, rows = catalog.snapshot(), []
+    snapshot, rows, notes = catalog.snapshot(), [], []
     tables = [t for t in ([snapshot.table(name)] if name else snapshot.tables.values()) if not stores.connection_of(t)]
     for number, table in enumerate(tables):
         progress(f"Vacuuming {table.name}", number / len(tables))
+        claim = stores.claim_on(table)
+        if not claim.may_write(Version.unchecked(stores.lake, table)):
+            notes.append(
+                f"{table.name} was left alone: Weir didn't create it, and it wasn't adopted with `adopt = true`."
+            )
+            rows.append(dict(zip(_COLUMNS, (table.name, 0, 0, None, None), strict=True)))
+            continue
         upkeep.compact(Version.latest(stores.lake, table), least=2)
         # Opened first, so that a run which starts after the catalog is read can only use this version or a later one.
         version = Version.latest(stores.lake, table)
         needed, by = min(_needs(version, catalog), default=(None, None))
-        done = upkeep.vacuum(version, seconds, needed)
+        is_own = claim.created(version)
+        if version.delta and upkeep.retention_seconds(version, is_own) > seconds:
+            notes.append(f"{table.name} keeps old versions for longer than {keep}, by its {upkeep.RETENTION}.")
+        done = upkeep.vacuum(version, seconds, needed, is_own)
         held = by if needed is not None and needed < version.mark[1] and done.oldest == max(needed, 0) else None
         rows.append(dict(zip(_COLUMNS, (table.name, done.files, done.bytes, done.oldest, held), strict=True)))
-    return Result.of_rows(_COLUMNS, rows)
+    return Result.of_rows(_COLUMNS, rows).noting(*notes)
 
 
 def _needs(version: Version, catalog: Catalog) -> list[tuple[int, str]]:

@@ -10,7 +10,7 @@ from functools import partial
 from stream_service.catalog.catalog import Catalog
 from stream_service.operations.apart import Apart
 from stream_service.operations.scheduled_run import fire
-from stream_service.operations.triggers import due_trigger
+from stream_service.operations.triggers import is_due
 from stream_service.settings import Settings
 from stream_service.worker.assignment import preferred
 from transform_core.errors import WeirError
@@ -42,7 +42,7 @@ class Scheduler:
             if name in self.running or len(self.running) >= _AT_ONCE:
                 continue
             try:
-                if await asyncio.to_thread(due_trigger, batches[name], self._catalog, self._settings.stores):
+                if await asyncio.to_thread(is_due, batches[name], self._catalog, self._settings.stores):
                     self._started[name] = asyncio.get_running_loop().time()
                     self.running[name] = asyncio.create_task(self._run(name))
             except WeirError as error:

@@ -15,6 +15,7 @@ from faust.app.base import BootStrategy
 from mode import ServiceT
 
 from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.claims import claimed_stores
 from stream_service.catalog.models import WorkerInfo
 from stream_service.kafka.connection import Connection, describe
 from stream_service.kafka.local import LocalBroker
@@ -84,7 +85,8 @@ class Worker:
             async with connection.client():
                 pass
             me = WorkerInfo(id=seat.id, host=socket.gethostname(), pid=os.getpid(), port=self.port)
-            supervisor = Supervisor(catalog, me, connection, seat.folder / "state", self.settings.stores)
+            stores = claimed_stores(catalog, self.settings)
+            supervisor = Supervisor(catalog, me, connection, seat.folder / "state", stores)
             self.scheduler = scheduler = Scheduler(catalog, self.settings, seat.id, lambda: supervisor.peers)
             await supervisor.heartbeat()
             stack.callback(_sign_off, catalog, seat.id)

@@ -2,8 +2,9 @@
 
 import signal
 
+import pyarrow as pa
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 from support.kafka import Kafka
 from support.pipeline import NUMBERS, READINGS, deletion, numbered, reading
 from support.waiting import until, until_state
@@ -94,6 +95,11 @@ async def test_a_table_that_has_lost_rows_stops_it(idle):
     idle.settings.stores.lake.remove(str(idle.settings.home / "lake" / "stored"))
     async with Worker(idle.settings):
         assert "has lost rows" in (await until_state(idle, "stored", "stopped"))["reason"]
+        await idle.delete("stored")
+        await idle.drop("stored")
+        await idle.deploy(sql=STORED)
+        await idle.wait()
+    assert await stored(idle) == [0, 1, 2]
 
 
 async def purged(kafka, topic):
@@ -116,3 +122,29 @@ async def test_a_lookup_sees_what_was_committed_before_the_record(weir, kind):
     assert preview.rows == [{"code": 2 * n} for n in range(8)]
     with pytest.raises(WeirError, match="in use"):
         await weir.drop("codes")
+
+
+async def test_a_keyed_table_that_holds_other_rows_must_be_adopted(weir):
+    table = "CREATE TABLE warm (id VARCHAR PRIMARY KEY, temp INT)"
+    fill = "INSERT INTO warm SELECT id, temp FROM readings"
+    await weir.deploy(sql=READINGS + table)
+    await weir.load("warm", [reading("loaded", 1)])
+    with pytest.raises(WeirError, match=r"(?s)holds rows that no streaming transform wrote.*adopt = true"):
+        await weir.deploy(sql=fill)
+    await weir.deploy(sql=f"{table} WITH (adopt = true); {fill}")
+    await weir.publish("readings", [reading("a", 35)])
+    assert await weir.query("warm", wait=True) == [reading("a", 35), reading("loaded", 1)]
+
+
+async def test_another_programs_table_in_its_place_stops_it_until_that_is_adopted(idle):
+    table = "CREATE TABLE stored (n INT)"
+    await idle.deploy(sql=f"{NUMBERS} {table}; INSERT INTO stored SELECT n FROM numbers")
+    write_deltalake(idle.settings.home / "lake" / "stored", pa.table({"n": pa.array([9], pa.int32())}))
+    await idle.publish("numbers", numbered(2))
+    async with Worker(idle.settings):
+        assert "adopt = true" in (await until_state(idle, "stored", "stopped"))["reason"]
+        assert delta(idle, "stored").version() == 0
+        await idle.deploy(sql=f"{table} WITH (adopt = true)")
+        await idle.resume("stored")
+        await idle.wait()
+    assert await stored(idle) == [0, 1, 9]

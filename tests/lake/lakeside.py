@@ -10,6 +10,8 @@ from support.command import Ran
 from support.serve import WEIR, environment
 
 ACCOUNTS = "CREATE TABLE accounts (id INT PRIMARY KEY, client VARCHAR, balance INT);"
+PASSWORD = "battery-staple"
+COLUMNS = "id INT PRIMARY KEY, client VARCHAR, balance INT"
 
 # Each type with two values, as far apart as it allows.
 EXTREMES = {
@@ -49,6 +51,10 @@ def feed(table):
     rows = pa.table(table.load_cdf(starting_version=table.version())).to_pylist()
     names = ["_change_type", *(field.name for field in table.schema().fields)]
     return sorted((tuple(row[name] for name in names) for row in rows), key=lambda row: row[:2])
+
+
+async def refusals(lake, run):
+    return {row["row"]["id"]: row["reason"] for row in (await lake.run_details(run.run_id)).failed_rows}
 
 
 def start(workspace, *words, command=WEIR):

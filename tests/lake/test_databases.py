@@ -1,56 +1,18 @@
 """Tables in a real PostgreSQL, used as a user who has only the rights that a test grants."""
 
 import asyncio
-import secrets
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
-import psycopg
 import pytest
-from lakeside import ACCOUNTS, EXTREMES, accounts, delta, stored, tuples
+from lakeside import ACCOUNTS, COLUMNS, EXTREMES, PASSWORD, accounts, delta, refusals, stored, tuples
 from support.waiting import until
 
 from stream_service import WeirError, Workspace
 
-PASSWORD = "battery-staple"
-COLUMNS = "id INT PRIMARY KEY, client VARCHAR, balance INT"
 SAME, OLD, NEW, ABSENT, ADDED = (1, "a", 1), (2, "b", 2), (2, "b", 20), (3, "c", 3), (4, "d", 4)
-
-
-@pytest.fixture
-def crm(postgres, monkeypatch):
-    """Runs SQL as the owner. In it, USER_NAME is the user of the connection `crm`."""
-    user = f"user_{secrets.token_hex(4)}"
-    monkeypatch.setenv("WEIR_CONNECTION_CRM", f"postgresql://{user}:{PASSWORD}@{postgres.partition('@')[2]}/postgres")
-    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
-
-        def execute(sql):
-            cursor = connection.execute(sql.replace("USER_NAME", user))
-            return cursor.description and cursor.fetchall()
-
-        execute(f"CREATE USER USER_NAME PASSWORD '{PASSWORD}'; ALTER USER USER_NAME SET TimeZone = 'Asia/Tokyo'")
-        execute("SET TimeZone = 'UTC'; CREATE SCHEMA sales; GRANT USAGE ON SCHEMA sales TO USER_NAME")
-        yield execute
-        execute("DROP SCHEMA sales CASCADE")
-
-
-@pytest.fixture
-def writeback(lake, file, crm):
-    """Deploys `write`, from the lake's `source` to the database's sales.t."""
-
-    async def deploy(mode, theirs=COLUMNS, ours=COLUMNS, rights="ALL"):
-        crm(f"CREATE TABLE sales.t ({theirs}); GRANT {rights} ON sales.t TO USER_NAME")
-        graph = f"nodes:\n  rows: {{input: source}}\n  out: {{output: rows, to: target, mode: {mode}}}"
-        target = f"CREATE TABLE target ({ours}) WITH (connection = 'crm', table = 'sales.t')"
-        await lake.deploy(file("write.yaml", graph), sql=f"CREATE TABLE source ({ours}); {target}")
-
-    return deploy
-
-
-async def refusals(lake, run):
-    return {row["row"]["id"]: row["reason"] for row in (await lake.run_details(run.run_id)).failed_rows}
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ async def test_an_adopted_table_keeps_its_other_columns_and_its_files(lake, file
     foreign(lake, {"id": [1, 2], "extra": ["x", "y"], "n": [10, 20]})
     with pytest.raises(WeirError, match="adopt"):
         await lake.load("t", file("t.csv", "id\n1\n"), create=True)
-    await lake.deploy(sql="CREATE TABLE t (n BIGINT, id BIGINT PRIMARY KEY)")
+    await lake.deploy(sql="CREATE TABLE t (n BIGINT, id BIGINT PRIMARY KEY) WITH (adopt = true)")
     assert tuples(await lake.query("t")) == [(10, 1), (20, 2)]
     await lake.load("t", [{"id": 3, "n": 30}])
     await lake.load("t", [{"id": 1, "n": 11}, {"id": 4, "n": 40}])

@@ -220,7 +220,7 @@ async def test_a_recipe_that_adds_to_its_own_dataset(imported):
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [
-        (None, [("b", "new"), ("c", "new")]),
+        ("OVERWRITE", [("b", "new"), ("c", "new")]),
         ("MERGE", [("a", "old"), ("b", "new"), ("c", "new")]),
         ("APPEND", [("a", "old"), ("b", "old"), ("c", "new")]),
         ("MERGE_UPSERT_DELETE", [("b", "new"), ("c", "new")]),
@@ -237,3 +237,11 @@ async def test_each_write_mode_on_a_deployed_table(imported, mode, expected):
     await imported.run(definition, src=table("id word", ("b", "new"), ("c", "new"), ("c", "loser")))
     assert await imported.rows("FROM out") == expected
     assert [file.name for file in imported.report.files] == ["job.yaml", "src.sql"]
+
+
+async def test_an_output_that_names_no_write_mode_deletes_no_one_elses_rows(imported):
+    await imported.weir.deploy(sql="CREATE TABLE out (id VARCHAR PRIMARY KEY)")
+    await imported.weir.load("out", table("id", ("a",)))
+    with pytest.raises(WeirError, match="no mode is written"):
+        await imported.run(recipe(L=load("src", "id")), src=table("id", ("b",)))
+    assert await imported.rows("FROM out") == [("a",)]

@@ -1,0 +1,1 @@
+"""A database's tables, through SQLAlchemy, which is slow to import."""

@@ -1,0 +1,65 @@
+"""Connects to a database. Its URL is read from the environment each time, and never shown."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
+
+from transform_core.codec.encode import to_json
+from transform_core.errors import Unavailable
+from transform_core.result import EXACT_JSON
+
+# Neither is news: a refused row is reported with its reason, and an unknown type is read as text.
+logging.getLogger("psycopg").addFilter(lambda record: not str(record.msg).startswith("error ignored terminating"))
+warnings.filterwarnings("ignore", "Did not recognize type", sa.exc.SAWarning)
+
+
+@contextmanager
+def connected(name: str) -> Iterator[sa.Connection]:
+    """One transaction, which sees one state of the database."""
+    variable = f"WEIR_CONNECTION_{name.upper()}"
+    if not (text := os.environ.get(variable)):
+        raise Unavailable(f"the connection {name} isn't set.", f"Put its SQLAlchemy URL in {variable}.")
+    try:
+        url = sa.make_url(text)
+        # The rest of such a password would pass for the host, which messages name.
+        if url.password is not None and re.search(r"://[^:]*:.*@.*@", text):
+            raise Unavailable(f"{variable} has an @ in its password, or after it.", "Write that as %40.")
+        if url.drivername in ("postgres", "postgresql"):
+            url = url.set(drivername="postgresql+psycopg")
+        if is_postgres := url.get_backend_name() == "postgresql":
+            options = f"{url.query.get('options', '')} -c TimeZone=UTC"
+            url = url.set(query={"connect_timeout": "10", **url.query, "options": options})
+        engine = sa.create_engine(
+            url,
+            poolclass=sa.NullPool,
+            hide_parameters=True,
+            json_serializer=lambda value: to_json([value])[1:-1].decode(),
+            json_deserializer=EXACT_JSON.decode,
+            **({"isolation_level": "REPEATABLE READ"} if is_postgres else {}),
+        )
+    except ImportError as error:
+        way_out = "For PostgreSQL, install Weir with its [postgres] extra."
+        raise Unavailable(f"the connection {name} needs the driver {error.name}.", way_out) from None
+    except (SQLAlchemyError, ValueError, TypeError):
+        raise Unavailable(
+            f"{variable} isn't a database's URL.", "Use postgresql://user:password@host/database."
+        ) from None
+    try:
+        with engine.connect() as connection:
+            yield connection
+            connection.commit()
+    except SQLAlchemyError as error:
+        raise Unavailable(f"the connection {name} failed: {said(error)}.") from None
+
+
+def said(error: SQLAlchemyError) -> str:
+    """The database's own words, on one line."""
+    return " ".join(str(getattr(error, "orig", None) or error.args[0]).split()).rstrip(".")
