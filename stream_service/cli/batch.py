@@ -70,7 +70,8 @@ def run(
     if explain and upstream:
         raise typer.BadParameter("what a run would do depends on those before it: explain one at a time")
     if explain:
-        print_rows(estimate_rows({name: in_workspace(lambda w: w.explain(name, variables=values, full=full))}), form)
+        report = in_workspace(lambda w: w.explain(name, variables=values, full=full))
+        print_rows(estimate_rows({name: report}), form, whole=True)
         return
     with NodeDisplay() as display:
         last = in_workspace(

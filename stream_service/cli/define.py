@@ -115,7 +115,7 @@ def deploy(
     if resume and rebuild:
         raise typer.BadParameter("pass either --resume or --rebuild")
     result = in_workspace(lambda workspace: workspace.deploy(*paths, plan=plan, resume=resume, rebuild=rebuild))
-    print_rows(result, form)
+    print_rows(result, form, whole=True)
     changed = any(row["action"] != "keep" for row in result)
     say("Nothing to change." if not changed else "This is a plan: nothing was changed." if plan else "Deployed.")
 

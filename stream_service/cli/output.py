@@ -40,16 +40,17 @@ def say(message: str) -> None:
     print(harmless(message), file=sys.stderr, flush=True)
 
 
-def print_rows(result: Result, form: Format, header: bool = True) -> None:
+def print_rows(result: Result, form: Format, header: bool = True, whole: bool = False) -> None:
+    """A table cuts long cells, unless they are wanted `whole`."""
     try:
-        _print_rows(result, form, header)
+        _print_rows(result, form, header, whole)
     except BrokenPipeError:
         # The reader has seen enough, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit from None
 
 
-def _print_rows(result: Result, form: Format, header: bool) -> None:
+def _print_rows(result: Result, form: Format, header: bool, whole: bool) -> None:
     if form == Format.JSONL:
         sys.stdout.flush()
         sys.stdout.buffer.writelines(line + b"\n" for line in result.json_lines())
@@ -59,7 +60,7 @@ def _print_rows(result: Result, form: Format, header: bool) -> None:
         if sys.stdout.isatty() and len(result) > _TERMINAL_ROWS:
             note = f"These are the first {_TERMINAL_ROWS:,} of {len(result):,} rows. A pipe or --format jsonl gets all."
             result = result.take(range(_TERMINAL_ROWS)).noting(note)
-        _print_table(result, header)
+        _print_table(result, header, whole)
     sys.stdout.flush()
     for note in result.notes:
         say(note)
@@ -96,14 +97,14 @@ def _csv_cell(text: str | None) -> str:
     return '"' + text.replace('"', '""') + '"' if not text or re.search(r'[",;\t\r\n]|^\s|\s$', text) else text
 
 
-def _print_table(result: Result, header: bool) -> None:
+def _print_table(result: Result, header: bool, whole: bool) -> None:
     from rich.cells import cell_len
 
     from transform_core.types import NUMBERS
 
     def shown(cell: str | None) -> str:
         text = "NULL" if cell is None else _CONTROL.sub(_escape, cell)
-        return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 1] + "…"
+        return text if whole or len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 1] + "…"
 
     names = [shown(column.name) for column in result.columns]
     rows = [list(map(shown, row)) for row in _cells(result)]

@@ -7,6 +7,8 @@ from decimal import Decimal
 import pytest
 from definitions import load, node, recipe, table
 
+from stream_service import WeirError
+
 TEXT, WHOLE = {"type": "TEXT", "precision": 255}, {"type": "NUMBER", "precision": 18, "scale": 0}
 MONEY, DAY, TIME = WHOLE | {"scale": 2}, {"type": "DATE_ONLY"}, {"type": "DATETIME"}
 ROW = {"word": "a-b", "amount": "-2.5", "began": "2030-01-31T12:00:00Z", "ended": "2030-04-15", "done": True}
