@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from batch.engine.choice import EngineName
+from batch.files import OnNote, ignore
 from batch.runs.load import Loaded, LoadMode
 from batch.runs.report import Report
 from stream_service.catalog.access import EVERYTHING, Access
@@ -136,17 +137,20 @@ class Workspace:
 
         return import_file(Path(file), Path(out), target, self._visible())
 
-    async def publish(self, stream: str, data: Data, *, raw: bool = False, check: bool = True) -> int:
+    async def publish(
+        self, stream: str, data: Data, *, raw: bool = False, check: bool = True, note: OnNote = ignore
+    ) -> int:
         """Publishes a file or a list of rows, all or none, and gives their number.
 
         Without `check`, bad rows are sent too. `raw` also takes a file line by line, whatever its form.
+        `note` is told of the lines of a file that were skipped, and of the columns that it lacks.
         """
         checking: publish.Checking = "raw" if raw else "checked" if check else "unchecked"
         snapshot = self._visible()
         access_rules.refuse_shared(snapshot.stream(stream), self._catalog.snapshot(), snapshot)
         async with self._cluster() as cluster:
             return await publish.publish(
-                stream, data, checking, snapshot, cluster, self.settings.prefix, self._progress
+                stream, data, checking, snapshot, cluster, self.settings.prefix, self._progress, note
             )
 
     async def load(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -11,19 +11,22 @@ from batch.files.csv_file import read_csv
 from batch.files.infer import csv_columns, json_columns, parquet_columns
 from batch.files.json_file import read_json, split_lines
 from batch.files.parquet_file import read_parquet
-from batch.files.source import NOT_UTF8, Chunk, Source
+from batch.files.source import NOT_UTF8, Chunk, OnNote, Source, ignore
 from transform_core.types import Column
 
-__all__ = ["Chunk", "infer_columns", "read_file", "read_lines"]
+__all__ = ["Chunk", "OnNote", "ignore", "infer_columns", "is_blank", "read_file", "read_lines"]
 
 # It starts as JSON does, is empty, or has an object below a bad first line.
 _LOOKS_LIKE_JSON = re.compile(rb'\A\s*(\{|\[\s*[\[\]{"\d]|\Z)|^\{ *"[^"]', re.MULTILINE)
 
 
 def read_file(
-    path: Path, columns: Sequence[Column], *, null: str | None = None, label: str | None = None
+    path: Path, columns: Sequence[Column], *, null: str | None = None, label: str | None = None, note: OnNote = ignore
 ) -> Iterator[Chunk]:
-    """The file's rows, not yet type-checked. BadInput may come at any point, even after some chunks."""
+    """The file's rows, not yet type-checked. BadInput may come at any point, even after some chunks.
+
+    At the end, `note` is told of the lines that were skipped.
+    """
     source = Source(path, label or str(path))
     form = _form(source)
     if form == "parquet":
@@ -32,17 +35,26 @@ def read_file(
         yield from read_csv(source, columns, null)
     else:
         yield from read_json(source, named_lines=form == "jsonl")
+    if source.skipped:
+        counts = ", ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in source.skipped.items())
+        note(f"Skipped in {source.label}: {counts}.")
+
+
+def is_blank(path: Path, label: str) -> bool:
+    """Whether the file, unpacked, has nothing but white space."""
+    with Source(path, label).open() as stream:
+        return not any(block.strip() for block in iter(lambda: stream.read(4096), b""))
 
 
 def infer_columns(
-    path: Path, *, null: str | None = None, label: str | None = None, warn: Callable[[str], None] = lambda note: None
+    path: Path, *, null: str | None = None, label: str | None = None, note: OnNote = ignore
 ) -> tuple[Column, ...]:
     """The columns with which read_file keeps every value in the file."""
     source = Source(path, label or str(path))
     form = _form(source)
     if form == "parquet":
-        return parquet_columns(source)
-    return csv_columns(source, null, warn) if form == "csv" else json_columns(source, named_lines=form == "jsonl")
+        return parquet_columns(source, note)
+    return csv_columns(source, null, note) if form == "csv" else json_columns(source, named_lines=form == "jsonl")
 
 
 def read_lines(path: Path) -> Iterator[Chunk]:

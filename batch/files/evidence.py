@@ -19,6 +19,7 @@ from transform_core.types import Column, Kind, Type
 _MOMENT = [Column(name="value", type=types.TIMESTAMP)]
 _SHORT_YEAR = re.compile(r"^(\d\d?[-/]\w+[-/]|\d\d\.\d\d\.)(?=\d\d( |$))")
 _MONEY_SCALE = 4
+_PAIR = re.compile(r"-?(0|[1-9]\d*),(0|[1-9]\d*)")
 
 
 class Evidence:
@@ -28,6 +29,10 @@ class Evidence:
         self.spelled = False  # Whether a value's reading may depend on the rest of the file.
         # A line and its text, which made VARCHAR of a column that mostly has numbers or dates.
         self.stray: tuple[int, str] | None = None
+        # A line and its text, such as `2,2`, which is a number only if the comma is a decimal mark.
+        self.pair: tuple[int, str] | None = None
+        # Whether a value such as `2,05` or `1.234,5` can be nothing else.
+        self.has_decimal_comma = False
         self._doubt: tuple[int, str, str] | None = None
         self._whole = self._scale = 0
         self._beyond_bigint = self._beyond_double = self._floating = self._not_finite = False
@@ -48,8 +53,13 @@ class Evidence:
         self.spelled |= len(rest) > 0
         tokens = []
         for text in self._note(rest, rf"{JSON_NUMBER}|nan|-?inf(inity)?", Kind.DECIMAL).to_pylist():
-            if spellings.number(text) and not re.match(r"\+|[-(]?0\d", text):
+            if (readings := spellings.number(text)) and not re.match(r"\+|[-(]?0\d", text):
                 self.kinds.add(Kind.DECIMAL)
+                if readings.keys() == {","} and "," in text:
+                    is_pair = bool(_PAIR.fullmatch(text))
+                    self.has_decimal_comma |= not is_pair
+                    if is_pair and not self.pair:
+                        self.pair = lines[pc.index(cells, text).as_py()], text
             elif readings := spellings.moment(text):
                 tokens.append(min(readings.values()))
             elif readings := spellings.moment(_SHORT_YEAR.sub(r"\g<1>20", text)):

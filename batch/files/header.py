@@ -15,9 +15,24 @@ def folded(name: str) -> str:
     return re.sub(r"(?<=[^\s_-])[\s_-]++(?=.)", "", unicodedata.normalize("NFKC", name).casefold().strip())
 
 
+def told_apart(names: Sequence[str]) -> list[str]:
+    """The names without spaces around them, and with a suffix on each repeat: `a`, `a_2`, `a_3`."""
+    taken, repeats, distinct = {name.strip().lower() for name in names}, dict[str, int](), []
+    for name in map(str.strip, names):
+        number = repeats.get(name.lower(), 0) + 1
+        while number > 1 and f"{name.lower()}_{number}" in taken:
+            number += 1
+        repeats[name.lower()] = number
+        distinct.append(f"{name}_{number}" if name and number > 1 else name)
+    return distinct
+
+
 def match_columns(source: Source, line: int, names: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
     """The position in the file of each declared column that it has. The closest spelling wins."""
     found: dict[str, int] = {}
+    # A repeated name is ambiguous, unless the repeat is declared with its suffix.
+    declared = {column.name.lower() for column in columns}
+    names = [new if new.lower() in declared else old for old, new in zip(names, told_apart(names), strict=True)]
     for spell in (str.strip, lambda name: name.strip().casefold(), folded):
         free: dict[str, list[int]] = {}
         for index in sorted(set(range(len(names))) - set(found.values())):

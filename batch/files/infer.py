@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batch.files import spellings
 from batch.files.cells import CellWriter
-from batch.files.csv_file import guess_header, tables
+from batch.files.csv_file import tables
+from batch.files.csv_header import guess_header, is_value
 from batch.files.evidence import Evidence
+from batch.files.header import told_apart
 from batch.files.json_file import read_json
-from batch.files.parquet_file import open_parquet
-from batch.files.source import Source
+from batch.files.parquet_file import count_rows, open_parquet
+from batch.files.source import OnNote, Source
 from transform_core import types
 from transform_core.codec.malformed import why_malformed
 from transform_core.types import Column, Kind, Type
@@ -26,17 +27,17 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NO_ROWS = ("the file has no rows to infer columns from.", "Add some, or declare the table with CREATE TABLE.")
 
 
-def csv_columns(source: Source, null: str | None, warn: Callable[[str], None]) -> tuple[Column, ...]:
+def csv_columns(source: Source, null: str | None, note: OnNote) -> tuple[Column, ...]:
     separator, line, cells = header = guess_header(source)
     names = [cell.strip() for cell in cells]
     while not names[-1]:
         names.pop()
-    values = [name for name in names if spellings.number(name) or spellings.moment(name)]
+    values = [name for name in names if is_value(name)]
     # A column for each of several years is usual.
     if values and not (len(values) > 1 and all(re.fullmatch(r"(19|20)\d\d", value) for value in values)):
         cause = f"the file seems to have no header: {values[0]!r} is a value, not a name."
         raise source.error(line, cause, "Start it with a line that names the columns, each with a word.")
-    _check_names(source, line, names)
+    names = _named_apart(source, line, names, note)
     seen = [Evidence(name) for name in names]
     everything = {str(index): index for index in range(len(cells))}
     lines: Sequence[int] = ()
@@ -45,9 +46,12 @@ def csv_columns(source: Source, null: str | None, warn: Callable[[str], None]) -
             if index < len(seen):
                 seen[index].add_cells(texts, lines)
             elif pc.not_equal(texts, "").true_count:
-                _check_names(source, line, cells[: index + 1])
+                _check_names(source, line, told_apart(cells[: index + 1]))
     if not lines:
         raise source.error(line, *_NO_ROWS)
+
+    if separator == "," and not any(e.has_decimal_comma and e.kinds == {Kind.DECIMAL} for e in seen):
+        _keep_lists_as_text(source, seen, note)
 
     # Only now is it known which columns are text, in which 1,234 and 01/02/2024 need no reading.
     unsettled = {e.name: e for e in seen if e.spelled and (e.kinds == {Kind.DECIMAL} or e.kinds <= types.TIMES)}
@@ -61,8 +65,20 @@ def csv_columns(source: Source, null: str | None, warn: Callable[[str], None]) -
                 if column.type.kind == Kind.DECIMAL:
                     unsettled[column.name].add_numbers(tokens.unique().drop_null())
     for name, (line, text) in ((e.name, e.stray) for e in seen if e.stray):
-        warn(f"warning: {source.label}:{line}: {text[:60]!r} makes {name} a VARCHAR, though most of it isn't text.")
+        note(f"warning: {source.label}:{line}: {text[:60]!r} makes {name} a VARCHAR, though most of it isn't text.")
     return tuple(evidence.column(source) for evidence in seen)
+
+
+def _keep_lists_as_text(source: Source, seen: Sequence[Evidence], note: OnNote) -> None:
+    """Where commas separate cells, `2,2` is as likely a list as a number."""
+    for evidence in seen:
+        if evidence.pair and evidence.kinds == {Kind.DECIMAL}:
+            evidence.kinds.add(Kind.VARCHAR)
+            line, text = evidence.pair
+            note(
+                f"warning: {source.label}:{line}: {text!r} could be a list or the number {text.replace(',', '.')}, "
+                f"so {evidence.name} is a VARCHAR. For numbers, declare it as a DECIMAL with CREATE TABLE."
+            )
 
 
 def json_columns(source: Source, named_lines: bool) -> tuple[Column, ...]:
@@ -92,12 +108,12 @@ def json_columns(source: Source, named_lines: bool) -> tuple[Column, ...]:
     return tuple(evidence.column(source) for evidence in seen.values())
 
 
-def parquet_columns(source: Source) -> tuple[Column, ...]:
+def parquet_columns(source: Source, note: OnNote) -> tuple[Column, ...]:
     with open_parquet(source) as file:
-        if not file.metadata.num_rows:
+        if not count_rows(file):
             raise source.error(1, *_NO_ROWS)
-        _check_names(source, 1, file.schema_arrow.names)
-        return tuple(Column(name=field.name.strip(), type=_nearest(field.type)) for field in file.schema_arrow)
+        names, fields = _named_apart(source, 1, file.schema_arrow.names, note), file.schema_arrow
+        return tuple(Column(name=name, type=_nearest(field.type)) for name, field in zip(names, fields, strict=True))
 
 
 def _nearest(type_: pa.DataType) -> Type:
@@ -124,6 +140,15 @@ def _nearest(type_: pa.DataType) -> Type:
         is_.is_timestamp: types.TIMESTAMP,
     }
     return next((ours for matches, ours in plain.items() if matches(type_)), types.VARCHAR)
+
+
+def _named_apart(source: Source, line: int, names: Sequence[str], note: OnNote) -> list[str]:
+    distinct = told_apart(names)
+    _check_names(source, line, distinct)
+    for position, (old, new) in enumerate(zip(map(str.strip, names), distinct, strict=True), 1):
+        if old != new:
+            note(f"{source.label} repeats the name {old}, so its column {position} is {new}.")
+    return distinct
 
 
 def _check_names(source: Source, line: int, names: Collection[str]) -> None:

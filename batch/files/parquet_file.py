@@ -37,6 +37,11 @@ def open_parquet(source: Source) -> Iterator[pa.parquet.ParquetFile]:
             raise source.error(source.line + 1, cause, "Copy or export the file again.") from None
 
 
+def count_rows(file: pa.parquet.ParquetFile) -> int:
+    """By its row groups, because some writers leave 0 in the footer's own count."""
+    return sum(file.metadata.row_group(number).num_rows for number in range(file.num_row_groups))
+
+
 def read_parquet(source: Source, columns: Sequence[Column]) -> Iterator[Chunk]:
     with open_parquet(source) as file:
         yield from _chunks(source, file, columns)
@@ -44,16 +49,21 @@ def read_parquet(source: Source, columns: Sequence[Column]) -> Iterator[Chunk]:
 
 def _chunks(source: Source, file: pa.parquet.ParquetFile, columns: Sequence[Column]) -> Iterator[Chunk]:
     names = file.schema_arrow.names
-    found = {name: names[index] for name, index in match_columns(source, 1, names, columns).items()}
+    # Each is the file's name for it, and how many earlier columns have that name too.
+    positions = match_columns(source, 1, names, columns)
+    found = {ours: (names[index], names[:index].count(names[index])) for ours, index in positions.items()}
+    wanted, total = list(dict.fromkeys(name for name, _ in found.values())), count_rows(file)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
     rows = max(1, min(CHUNK_ROWS, CHUNK_BYTES // max(row_bytes, 1)))
 
     def tables() -> Iterator[Table]:
         first = 1
-        for batch in file.iter_batches(rows, columns=list(found.values()), use_threads=False):
+        for batch in file.iter_batches(rows, columns=wanted, use_threads=False):
             batch.validate(full=True)
-            yield range(first, first + len(batch)), {ours: _plain(batch[theirs]) for ours, theirs in found.items()}
+            named = batch.schema.get_all_field_indices
+            table = {ours: _plain(batch[named(theirs)[nth]]) for ours, (theirs, nth) in found.items()}
+            yield range(first, first + len(batch)), table
             first += len(batch)
 
     def texts() -> Iterator[Table]:
@@ -74,7 +84,7 @@ def _chunks(source: Source, file: pa.parquet.ParquetFile, columns: Sequence[Colu
         # Dictionary encoding can make rows far larger than the file says.
         for part, rows_text in batched(zip(numbers, objects(columns, tokens), strict=True)):
             source.line = part[-1]
-            done = part[-1] / max(file.metadata.num_rows, part[-1])
+            done = part[-1] / max(total, part[-1])
             yield Chunk(rows_text, part, "row", done, [c.name for c in columns if c.name not in found])
 
 

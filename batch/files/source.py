@@ -6,9 +6,10 @@ import gzip
 import io
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
@@ -19,7 +20,14 @@ CHUNK_ROWS = 20_000
 CHUNK_BYTES = 8 * MIB
 NOT_UTF8 = ("this isn't UTF-8 text.", "Save it as UTF-8. Weir reads JSON Lines, a JSON array, CSV and Parquet.")
 
+# Told a sentence for the user, about what was made of a file.
+OnNote = Callable[[str], None]
+
 _Row = TypeVar("_Row", bound=Sized)
+
+
+def ignore(note: str) -> None:
+    """For a caller with no one to tell."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Source:
     path: Path
     label: str
     line: int = 0
+    # How many lines of each kind the pass has left out.
+    skipped: Counter[str] = field(default_factory=Counter)
 
     def error(self, line: int, cause: str, way_out: str) -> BadInput:
         return BadInput(f"{self.label}:{line}: {cause}", way_out)

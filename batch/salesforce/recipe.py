@@ -167,9 +167,7 @@ def _output(graph: Graph, parameters: Element, inputs: list[Rows]) -> None:
     ]
     merges = parameters.text("writeMode", "").replace("_", "").upper() == "MERGEUPSERTDELETE"
     if merges:
-        graph.note(
-            "MERGE_UPSERT_DELETE is taken to delete the rows that the result lacks."
-        )
+        graph.note("MERGE_UPSERT_DELETE is taken to delete the rows that the result lacks.")
     if mode in ("upsert", "delete") or order or merges:
         guess_key(graph, target, [column for _, column in mappings])
     by_column = {column.lower(): field for field, column in mappings}

@@ -49,9 +49,10 @@ def publish(
     Every row is checked first, and either all are published or none. In JSON Lines, {"$delete": {"id": 1}}
     deletes a row by its key.
     """
+    notes: list[str] = []
     with input_file(file, null) as data:
-        count = in_workspace(lambda workspace: workspace.publish(stream, data, raw=raw))
-    say(f"Published {count:,} record(s) to {stream}.")
+        count = in_workspace(lambda workspace: workspace.publish(stream, data, raw=raw, note=notes.append))
+    say("\n".join([f"Published {count:,} record(s) to {stream}.", *notes]))
 
 
 def query(

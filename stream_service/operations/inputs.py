@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import cast
 
-from batch.files import Chunk, read_file, read_lines
+from batch.files import Chunk, OnNote, ignore, read_file, read_lines
 from transform_core.codec.encode import to_json
 from transform_core.errors import BadInput
 from transform_core.objects import DataObject
@@ -45,14 +45,14 @@ def as_file(data: Data) -> File | None:
     return File(data) if isinstance(data, str | os.PathLike) else data if isinstance(data, File) else None
 
 
-def read_data(data: Data, into: DataObject, raw: bool = False) -> tuple[str, Iterator[Chunk]]:
+def read_data(data: Data, into: DataObject, raw: bool = False, note: OnNote = ignore) -> tuple[str, Iterator[Chunk]]:
     """What to call the data in messages, and its rows as JSON."""
     if isinstance(data, Mapping):
         raise BadInput("this is one row, and a list of rows is needed.", "Put it in brackets.")
     if (file := as_file(data)) is None:
         return "rows", _chunks(iter(cast("Iterable[object]", data)))
     path, label = Path(file.path), file.label or str(file.path)
-    return label, read_lines(path) if raw else read_file(path, into.columns, null=file.null, label=label)
+    return label, read_lines(path) if raw else read_file(path, into.columns, null=file.null, label=label, note=note)
 
 
 def _chunks(rows: Iterator[object]) -> Iterator[Chunk]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from batch.files import infer_columns
+from batch.files import infer_columns, is_blank
 from batch.files.header import folded
 from batch.runs.load import Loaded, LoadMode, load
 from batch.stores.delta import Version
@@ -35,12 +35,7 @@ async def load_table(
     for batch in (batch for batch in writers if table.id in batch.footprint.replaces):
         way_out = f"Change its sources, which `weir show {batch.name}` names."
         raise Refused(f"a column has one writer, and {batch.name} writes {table.name}.", way_out)
-    if (
-        mode == "replace"
-        and (file := as_file(data))
-        and Path(file.path).is_file()
-        and not Path(file.path).stat().st_size
-    ):
+    if mode == "replace" and (file := as_file(data)) and is_blank(Path(file.path), file.label or str(file.path)):
         cause = f"{file.label or file.path} is empty, as the output of a failed export is, and would delete every row."
         raise BadInput(cause, f"To empty {table.name}, load a file that holds [].")
     updated = (batch.footprint.updates.get(table.id, ()) for batch in writers)
@@ -67,7 +62,7 @@ async def create_table(
         progress("Inferring columns", 0)
         notes: list[str] = []
         columns = await asyncio.to_thread(
-            infer_columns, Path(file.path), null=file.null, label=file.label, warn=notes.append
+            infer_columns, Path(file.path), null=file.null, label=file.label, note=notes.append
         )
         table = checked_table(Table(name=name, columns=columns))
         table = table.model_copy(update={"key": tuple(dict.fromkeys(_key_column(each, table) for each in key))})
@@ -93,11 +88,13 @@ async def create_table(
 async def _load(
     table: Table, data: Data, mode: LoadMode | None, left_alone: frozenset[str], stores: Stores, progress: OnProgress
 ) -> Loaded:
-    label, chunks = read_data(data, table)
+    notes: list[str] = []
+    label, chunks = read_data(data, table, note=notes.append)
     with stores.session() as session:
-        return await cancellable(
+        loaded = await cancellable(
             session, lambda: load(stores, session, table, label, chunks, mode, left_alone, progress)
         )
+    return replace(loaded, notes=(*notes, *loaded.notes))
 
 
 def _key_column(name: str, table: Table) -> str:

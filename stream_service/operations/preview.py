@@ -67,13 +67,14 @@ async def _streaming(
     transform = plan.compiled.transform
     sources = {source.id: source for source in (*transform.sources, *transform.lookups)}
     simulation = _simulate(plan, {}, sandbox) if inputs else await _sample(plan, sandbox, settings)
+    notes: list[str] = []
     for name, data in inputs:
         if name.lower() not in sources:
             names = [source.name for source in sources.values()]
             raise Refused(
                 f"{transform.name} doesn't read {name}.", nearest(name, names, f"It reads {', '.join(names)}.")
             )
-        label, chunks = read_data(data, sources[name.lower()])
+        label, chunks = read_data(data, sources[name.lower()], note=notes.append)
         if isinstance(table := sources[name.lower()], Table):
             sandbox.load(table, label, chunks)
         for chunk in chunks:
@@ -81,7 +82,7 @@ async def _streaming(
             simulation.settle()
             progress(f"Reading {label}", chunk.done)
     simulation.finish()
-    rows = simulation.rows(transform.target.id)
+    rows = simulation.rows(transform.target.id).noting(*notes)
     if not inputs:
         rows = rows.noting(f"This is a sample: up to {SAMPLE_RECORDS:,} of the latest records of each source.")
     return Preview(rows, problem_rows(simulation.problems))

@@ -33,14 +33,14 @@ def preview_batch(
         raise Refused(f"there is no node {node_name}.", nearest(node_name, names, f"There are {', '.join(names)}."))
     node = nodes[(node_name or plan.outputs[-1].name).lower()]
     with Sandbox([plan]) as sandbox:
+        notes = [] if inputs else _sample(plan, sandbox, snapshot, real)
         for name, data in inputs:
             if name.lower() not in tables:
                 names = [table.name for table in tables.values()]
                 raise Refused(
                     f"{plan.transform.name} doesn't use {name}.", nearest(name, names, f"It uses {', '.join(names)}.")
                 )
-            sandbox.load(tables[name.lower()], *read_data(data, tables[name.lower()]))
-        notes = [] if inputs else _sample(plan, sandbox, snapshot, real)
+            sandbox.load(tables[name.lower()], *read_data(data, tables[name.lower()], note=notes.append))
         if node.kind != "output":
             return sandbox.rows_of(plan, node).noting(*notes), Result.of_tables(COLUMNS, [])
         rejected = sandbox.run(plan, variables)

@@ -12,7 +12,7 @@ from typing import IO, Literal
 
 from aiokafka.errors import KafkaError
 
-from batch.files import Chunk
+from batch.files import Chunk, OnNote
 from batch.files.bad_rows import BadRows
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster
@@ -34,7 +34,14 @@ _SECONDS, _SECONDS_PER_CHUNK, _MOST_SECONDS = 30, 2, 900
 
 
 async def publish(
-    name: str, data: Data, checking: Checking, snapshot: Snapshot, cluster: Cluster, prefix: str, progress: OnProgress
+    name: str,
+    data: Data,
+    checking: Checking,
+    snapshot: Snapshot,
+    cluster: Cluster,
+    prefix: str,
+    progress: OnProgress,
+    note: OnNote,
 ) -> int:
     stream = snapshot.stream(name)
     if writer_transform := snapshot.writer_of(stream):
@@ -45,11 +52,11 @@ async def publish(
     partitions = len(await cluster.partitions_of(stream.topic))
     most_bytes = (await cluster.accepts(stream.topic)).record_bytes
     intake = Intake(stream, partitions, secrets.randbelow(partitions))
-    label, chunks = read_data(data, stream, raw=checking == "raw")
+    label, chunks = read_data(data, stream, raw=checking == "raw", note=note)
 
     with TemporaryFile() as spool:
         sizes = await asyncio.to_thread(
-            _check, label, chunks, intake, checking == "checked", most_bytes, spool, progress
+            _check, label, chunks, intake, checking == "checked", most_bytes, spool, progress, note
         )
         spool.seek(0)
         seconds = min(_SECONDS + _SECONDS_PER_CHUNK * len(sizes), _MOST_SECONDS)
@@ -83,10 +90,14 @@ def _check(
     most_bytes: int,
     spool: IO[bytes],
     progress: OnProgress,
+    note: OnNote,
 ) -> list[int]:
     """Spools the records, and gives the number in each chunk."""
-    sizes, bad = [], BadRows(label)
+    sizes: list[int] = []
+    bad = BadRows(label)
     for chunk in chunks:
+        if chunk.lacks and not sizes:
+            note(f"warning: {label} has no column {', '.join(chunk.lacks)}: its records get NULL.")
         keys, values, reasons = intake.prepare(chunk.values, check)
         reasons = reasons if check else {}
         for index, (key, value) in enumerate(zip(keys, values, strict=True)):

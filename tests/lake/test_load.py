@@ -203,3 +203,65 @@ async def test_an_empty_file_replaces_nothing(lake, file):
     with pytest.raises(WeirError, match="would delete every row"):
         await lake.load("accounts", file("export.csv", ""), mode="replace")
     assert (await lake.load("accounts", file("none.json", "[]"), mode="replace")).written.deleted == 1
+
+
+async def test_every_line_that_is_skipped_is_counted(lake, cli, file):
+    path = file("t.csv", "Prices\nMarch\n\nid,price\n1,2\n,\nid,price\n3,4\n")
+    counts = "t.csv: 2 title lines, 2 empty rows, 1 repeated header."
+    assert counts in (await cli("load", "t", path.name, "--create")).err
+    assert counts in (await cli("load", "t", path.name, "--mode", "replace")).err
+    assert tuples(await lake.query("SELECT * FROM t ORDER BY id")) == [(1, 2), (3, 4)]
+    for sql in ("CREATE TABLE u AS SELECT id FROM t", "CREATE STREAM s (id INT); CREATE STREAM u AS SELECT id FROM s"):
+        preview = await lake.preview(sql=sql, inputs={sql[-1]: path})
+        assert preview.rows.notes[0].endswith(counts)
+
+
+@pytest.mark.broker
+async def test_publishing_counts_them_too(idle, file):
+    await idle.deploy(sql="CREATE STREAM s (id INT, price INT)")
+    notes = []
+    assert await idle.publish("s", file("t.csv", "Prices\nid,cost\n1,2\n"), note=notes.append) == 1
+    assert [note.partition("t.csv")[2] for note in notes] == [
+        " has no column price: its records get NULL.",
+        ": 1 title line.",
+    ]
+
+
+async def test_a_quoted_pair_of_numbers_stays_text_unless_it_is_declared(lake, file):
+    path = file("t.csv", 'id,v\n1,2\n2,"2,2"\n3,0\n4,"2,4"\n')
+    (note,) = (await lake.load("t", path, create=True, key=["id"])).notes
+    assert "t.csv:3: '2,2' could be a list or the number 2.2" in note
+    assert [row["v"] for row in await lake.query("t")] == ["2", "2,2", "0", "2,4"]
+    await lake.deploy(sql="CREATE TABLE u (id INT PRIMARY KEY, v DECIMAL(3,1))")
+    await lake.load("u", path)
+    assert [str(row["v"]) for row in await lake.query("u")] == ["2.0", "2.2", "0.0", "2.4"]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+async def test_a_repeated_name_gets_a_suffix(lake, file, form):
+    path = file(f"t.{form}", "a,a_2,A,a\n1,2,3,4\n")
+    if form == "parquet":
+        pq.write_table(pa.table([[1], [2], [3], [4]], names=["a", "a_2", "A", "a"]), path)
+    loaded = await lake.load("t", path, create=True)
+    assert [note.partition(" so ")[2] for note in loaded.notes] == ["its column 3 is A_3.", "its column 4 is a_4."]
+    await lake.load("t", path)
+    assert await lake.query("t") == [{"a": 1, "a_2": 2, "A_3": 3, "a_4": 4}] * 2
+
+
+async def test_a_parquet_footer_that_counts_no_rows(lake, file):
+    path = file("t.parquet", b"")
+    pq.write_table(pa.table({"n": range(6)}), path, row_group_size=4)
+    # In Thrift's compact form: the field num_rows, the number 6, and the start of the row groups.
+    before, _, after = path.read_bytes().rpartition(b"\x16\x0c\x19")
+    path.write_bytes(before + b"\x16\x00\x19" + after)
+    assert pq.read_metadata(path).num_rows == 0
+    await lake.load("t", path, create=True, key=["n"])
+    assert tuples(await lake.query("t")) == [(n,) for n in range(6)]
+
+
+@pytest.mark.parametrize("content", [b"\r\n", b"\xef\xbb\xbf", gzip.compress(b"")], ids=["newline", "mark", "gzip"])
+async def test_a_blank_file_empties_no_table(lake, file, content):
+    await lake.load("t", file("t.csv", "n\n1\n"), create=True)
+    with pytest.raises(WeirError, match="is empty"):
+        await lake.load("t", file("export", content), mode="replace")
+    assert tuples(await lake.query("t")) == [(1,)]

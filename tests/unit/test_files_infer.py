@@ -10,6 +10,8 @@ from batch.files import infer_columns, read_file
 from transform_core.codec.decode import RowDecoder
 from transform_core.errors import BadInput
 
+CITIES = "city\nOslo\nLima\nParis, Texas\nParis, France\nRome, Italy\n"
+
 
 @pytest.fixture
 def infer(tmp_path):
@@ -40,6 +42,8 @@ def infer(tmp_path):
         ("9" * 39, "VARCHAR"),
         ("1.50|7|0.125", "DECIMAL(18,3)"),
         ("1.234,5|1.234|(7)", "DECIMAL(18,1)"),
+        ("2|2,2|0|2,4", "VARCHAR"),
+        ("2|2,2|0,05", "DECIMAL(18,2)"),
         ("1,234,567|1,234", "BIGINT"),
         ("12345678901234.56", "DECIMAL(18,2)"),
         ("0.30000000000000004|1", "DOUBLE"),
@@ -77,6 +81,11 @@ def test_the_narrowest_type_that_keeps_every_cell(infer, cells, expected):
 )
 def test_layouts(infer, content):
     assert infer(content) == 'id BIGINT, "Net Price" DECIMAL(18,2)'
+
+
+@pytest.mark.parametrize("above", ["Cities\n\n", "Cities,\n", "Cities of the world\n", "# exported\n"])
+def test_titles_above_a_table_of_text(infer, above):
+    assert infer(f"{above}city,land\nOslo,Norway\nLima,Peru\n") == "city VARCHAR, land VARCHAR"
 
 
 def test_the_last_row_counts(infer):
@@ -130,7 +139,11 @@ def test_parquet(infer):
         (",a\n0,x\n", "f:1: column 1 has no name."),
         ("a,b,\nx,y,z\nu,v,w\n", "f:1: column 3 has no name."),
         ("a,b\nx,y,z\nu,v,w\n", "f:2: the header has 2 cells, but this row has 3"),
-        ("a,A\n1,2\n", "f:1: two columns are named 'A'."),
+        (CITIES, "f:4: the header has 1 cells, but this row has 2: 'Paris, Texas'."),
+        (CITIES.replace("Lima", ""), "f:4: the header has 1 cells"),
+        (CITIES.replace("city", "Where do you live?"), "f:4: the header has 1 cells"),
+        ("tags\nred\nred;blue\nblue;green\n", "f:3: the header has 1 cells"),
+        ("name,tags\nAnn,a,b,c,d\nBob,b,c,d,e\nCy,c,d,e,f\n", "f:2: the header has 2 cells, but this row has 5"),
         ('{"a": 1, "A": 2}', "f:1: two columns are named 'A'."),
         ("1,Ann\n2,Bob\n", "f:1: the file seems to have no header"),
         ("a,b\n", "f:1: the file has no rows"),

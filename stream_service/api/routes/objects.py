@@ -46,9 +46,10 @@ async def publish(
     caller: Writer, request: Request, name: str, null: str | None = None, raw: bool = False
 ) -> shapes.Done:
     """Publishes all of the rows, or none."""
+    notes: list[str] = []
     with calls.as_file(await _text(request, raw), null, "request") as file:
-        count = await caller.ask(lambda workspace: workspace.publish(name, file, raw=raw))
-    return shapes.Done(message=f"Published {count:,} record(s) to {name}.")
+        count = await caller.ask(lambda workspace: workspace.publish(name, file, raw=raw, note=notes.append))
+    return shapes.Done(message=" ".join([f"Published {count:,} record(s) to {name}.", *notes]))
 
 
 @router.post("/tables/{name:path}/rows", openapi_extra=_TEXT_BODY)
