@@ -46,13 +46,25 @@ def guess_header(source: Source) -> Record:
         if first and records[first - 1][1] == records[first][1] - 1 and 2 * ends[first - 1] > needed:
             first -= 1
         guesses.append(((width > 1, votes[width], width), records, first))
-    _, records, first = max(guesses, key=lambda guess: guess[0])
-    if first and not _are_titles(source, records, first):
+    (is_table, _, _), records, first = max(guesses, key=lambda guess: guess[0])
+    if not is_table:
+        first = _first_of_one_column(source, records)
+    elif first and not _are_titles(source, records, first):
         separator, line, cells = records[first]
         error = ragged(source, line, len(records[0][2]), len(cells), _line(source, line), separator)
         error.way_out += "\nIf this row is the header, remove the titles above it."
         raise error
     return _best_match(early, records[first][2])
+
+
+def _first_of_one_column(source: Source, records: list[Record]) -> int:
+    """The position of the header, where no width tells it from a title."""
+    first = next((n for n, (_, _, cells) in enumerate(records) if not cells[0].startswith(("# ", "sep="))), 0)
+    (_, line, cells), below = records[first], records[first + 1 :]
+    if " " in cells[0].strip() and below and below[0][1] > line + 1:
+        cause = f"{cells[0][:60]!r} could be a title or the column's name, because an empty row follows it."
+        raise source.error(line, cause, "Remove the title, or else that row.")
+    return first
 
 
 def _are_titles(source: Source, records: list[Record], first: int) -> bool:

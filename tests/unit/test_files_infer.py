@@ -88,6 +88,11 @@ def test_titles_above_a_table_of_text(infer, above):
     assert infer(f"{above}city,land\nOslo,Norway\nLima,Peru\n") == "city VARCHAR, land VARCHAR"
 
 
+@pytest.mark.parametrize("above", ["sep=,\n", "# Exported: today\n# Source: crm\n"])
+def test_comments_above_one_column(infer, above):
+    assert infer(f"{above}city\nOslo\nLima\nRome\n") == "city VARCHAR"
+
+
 def test_the_last_row_counts(infer):
     assert infer("a,b\n" + "1,1\n" * 20_001 + "1.5,x\n") == "a DECIMAL(18,1), b VARCHAR"
 
@@ -142,6 +147,7 @@ def test_parquet(infer):
         (CITIES, "f:4: the header has 1 cells, but this row has 2: 'Paris, Texas'."),
         (CITIES.replace("Lima", ""), "f:4: the header has 1 cells"),
         (CITIES.replace("city", "Where do you live?"), "f:4: the header has 1 cells"),
+        ("City report\n\ncity\nOslo\n", "f:1: 'City report' could be a title"),
         ("tags\nred\nred;blue\nblue;green\n", "f:3: the header has 1 cells"),
         ("name,tags\nAnn,a,b,c,d\nBob,b,c,d,e\nCy,c,d,e,f\n", "f:2: the header has 2 cells, but this row has 5"),
         ('{"a": 1, "A": 2}', "f:1: two columns are named 'A'."),
