@@ -25,7 +25,7 @@ def owns_rows(transform_id: str, output: Output, target: Version, cursor: Cursor
     earlier = [cursor] if cursor else (each for _, each in stamped_cursors(transform_id, target))
     for each in (each for each in earlier if each.target[0] == target.mark[0]):
         if each.owns_rows is None or each.qualifier == output.qualifier:
-            if _has_owned(transform_id, output, target, each):
+            if _has_owned(transform_id, output, target, each, stores):
                 return True
             break
     return _is_empty(output, target, stores)
@@ -55,16 +55,16 @@ def holds_rows_of_no_stream(version: Version) -> bool:
     return bool(version.files) and any(commit and "stream" not in commit.stamp for commit in ends)
 
 
-def _has_owned(transform_id: str, output: Output, target: Version, cursor: Cursor) -> bool:
+def _has_owned(transform_id: str, output: Output, target: Version, cursor: Cursor, stores: Stores) -> bool:
     def is_others(commit: Commit) -> bool:
         # Each of the transforms that share a table keeps to its own qualifier.
         is_beside = output.qualifier is not None and "transform" in commit.stamp
         return commit.stamp.get("transform") != transform_id and not is_beside
 
     if cursor.owns_rows is None:
-        # Weir 0.1 didn't note it, so the start of the log must tell. If that is gone, it was Weir's to clean up.
+        # Weir 0.1 didn't note it, so the start of the log must tell. If that is gone, it must be Weir's table.
         before = takewhile(lambda c: c.stamp.get("transform") != transform_id, _adding_rows(_oldest_first(target)))
-        if any(map(is_others, before)) or not (target.commit(0) or output.creates):
+        if any(map(is_others, before)) or not (target.commit(0) or stores.claim_on(target.table).created(target)):
             return False
     elif not cursor.owns_rows:
         return False

@@ -13,7 +13,7 @@ _FEED = {"delta.enableChangeDataFeed": "true"}
 
 WRITEBACK = """
 CREATE TABLE accounts (id BIGINT PRIMARY KEY, client_id BIGINT, kind VARCHAR, balance DECIMAL(16,2));
-CREATE TABLE clients (id BIGINT PRIMARY KEY, name VARCHAR, total DECIMAL(18,2), accounts BIGINT);
+CREATE TABLE clients (id BIGINT PRIMARY KEY, name VARCHAR, total DECIMAL(18,2), accounts BIGINT) WITH (adopt = true);
 """
 WRITEBACK_GRAPH = """
 nodes:

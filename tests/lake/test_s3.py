@@ -68,6 +68,9 @@ async def test_from_load_to_drop(lake, file, s3, bucket):
     assert not (lake.settings.home / "lake").exists()
 
     await lake.delete("fill")
+    await lake.load("accounts", accounts((2, "b", 1)))
+    assert (await lake.vacuum("accounts", keep="0 seconds"))[0]["files_deleted"] > 0
+    assert tuples(await lake.query("accounts")) == [(1, "a", 100, None), (2, "b", 1, None)]
     assert await lake.drop("log")
     assert "Contents" not in s3.list_objects_v2(Bucket=bucket, Prefix="some/prefix/log/")
     assert stored(delta(lake, "log_2")) == [(1,)]
