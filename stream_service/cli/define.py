@@ -22,7 +22,8 @@ def check(paths: SqlPaths) -> None:
     result = in_workspace(lambda workspace: workspace.check(*paths))
     for warning in result.notes:
         say(f"{warning}\n")
-    for row in (row for row in result if row["kind"] == "transform" and row["detail"]):
+    # Only a batch transform's detail has targets with their modes.
+    for row in (row for row in result if row["kind"] == "transform" and ": " in row["detail"]):
         say(f"{row['name']}: {row['detail']}")
     kinds = Counter(row["kind"] for row in result if row["action"] != "retire")
     say(f"No errors in {kinds['stream']} stream(s), {kinds['table']} table(s) and {kinds['transform']} transform(s).")
