@@ -22,6 +22,9 @@ def check(paths: SqlPaths) -> None:
     result = in_workspace(lambda workspace: workspace.check(*paths))
     for warning in result.notes:
         say(f"{warning}\n")
+    # Only a batch transform's detail has targets with their modes.
+    for row in (row for row in result if row["kind"] == "transform" and ": " in row["detail"]):
+        say(f"{row['name']}: {row['detail']}")
     kinds = Counter(row["kind"] for row in result if row["action"] != "retire")
     say(f"No errors in {kinds['stream']} stream(s), {kinds['table']} table(s) and {kinds['transform']} transform(s).")
 
@@ -118,7 +121,7 @@ def deploy(
     result = in_workspace(
         lambda workspace: workspace.deploy(*paths, plan=plan, resume=resume, rebuild=rebuild, drop_expired=drop_expired)
     )
-    print_rows(result, form)
+    print_rows(result, form, whole=True)
     changed = any(row["action"] != "keep" for row in result)
     say("Nothing to change." if not changed else "This is a plan: nothing was changed." if plan else "Deployed.")
 

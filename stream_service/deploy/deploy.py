@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from batch.stores.stores import Stores
 from stream_service.catalog.access import Access
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy import targets
 from stream_service.deploy.access_rules import check_project, refuse_adoption, refuse_clashes, refuse_shared_settings
+from stream_service.deploy.adoption import table_changes
 from stream_service.deploy.apply import apply
-from stream_service.deploy.entries import adopted_tables, entries_of, next_version
-from stream_service.deploy.expired import refuse_to_drop_expired
+from stream_service.deploy.entries import entries_of
+from stream_service.deploy.expired import OnProgress, refuse_to_drop_expired
+from stream_service.deploy.near_misses import near_misses
 from stream_service.deploy.project import Project, load_project
 from stream_service.deploy.refills import refills
+from stream_service.deploy.report import adopted_topics, report
 from stream_service.deploy.retention import retentions_to_set, retimed
-from stream_service.deploy.rules import Changes, changed_settings, decide
+from stream_service.deploy.rules import Changes, decide
 from stream_service.deploy.succession import NewTransform, Succession, check_succession
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.settings import Settings
 from transform_core.errors import Refusals, Refused, collecting
-from transform_core.objects import DataObject, Stream
 from transform_core.result import Result
-from transform_core.syntax.durations import duration_text
 from transform_core.syntax.source import Source
-from transform_core.types import VARCHAR
-
-_COLUMNS = dict.fromkeys(("action", "kind", "name", "detail"), VARCHAR)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def check(sources: Sequence[Source], access: Access, catalog: Catalog, settings:
     warnings = _refusals(changes, None, {new.transform.id for new in changes.transforms})
     warnings += filter(None, map(_endless_state, changes.transforms))
     changes.warnings += warnings
-    return _report(changes, None, snapshot, {})
+    return report(changes, None, snapshot, {})
 
 
 async def deploy(
@@ -56,7 +55,7 @@ async def deploy(
     access: Access,
     catalog: Catalog,
     settings: Settings,
-    progress: Callable[[str, float], None],
+    progress: OnProgress,
 ) -> Result:
     how, stores = flags.how, settings.stores
     snapshot, project, changes = _decide(sources, access, catalog, settings)
@@ -72,24 +71,13 @@ async def deploy(
         await refuse_adoption(project, access, snapshot.within(access), cluster, settings)
         if cluster and how == "rebuild":
             changes.rebuild(await refills(changes, cluster, stores))
-        following = {
-            new.transform.id
-            for new in changes.transforms
-            if not cluster or await targets.follows_rows(new, cluster, stores)
-        }
-        _refuse(_refusals(changes, how, following))
-        errors: list[Refused] = []
-        for new in changes.transforms if cluster else ():
-            assert cluster is not None
-            with collecting(errors):
-                await targets.check_topic(new, snapshot, cluster)
-                if how == "rebuild" and not flags.drop_expired:
-                    await refuse_to_drop_expired(new, snapshot, cluster, stores, progress)
-        _refuse(errors)
+        if cluster:
+            await _check_targets(changes, flags, snapshot, cluster, stores, progress)
+        else:
+            _refuse(_refusals(changes, how, {new.transform.id for new in changes.transforms}))
         retentions = await retentions_to_set(changes, snapshot, cluster) if cluster else {}
-        tables = adopted_tables(changes, stores)
-        adopted = dict.fromkeys(tables, "adopts the Delta table in the lake")
-        adopted |= await _adopted_topics(changes, cluster) if cluster else {}
+        tables = table_changes(changes, snapshot, access, stores)
+        adopted = tables.adoptions | (await adopted_topics(changes, cluster) if cluster else {})
         entries = entries_of(changes, tables, snapshot)
         if not flags.dry_run and cluster:
             await apply(changes, how, entries, retentions, snapshot, catalog, cluster, settings)
@@ -97,7 +85,7 @@ async def deploy(
             raise Refused("the catalog changed while this command ran, so nothing was done.", "Run it again.")
         elif not flags.dry_run and entries:
             await asyncio.to_thread(catalog.commit, snapshot, entries)
-    return _report(changes, how, snapshot, adopted)
+    return report(changes, how, snapshot, adopted)
 
 
 def _needs_kafka(changes: Changes, how: Succession, snapshot: Snapshot) -> bool:
@@ -105,16 +93,18 @@ def _needs_kafka(changes: Changes, how: Succession, snapshot: Snapshot) -> bool:
     return bool(changes.new_streams or changes.transforms or may_rebuild or retimed(changes, snapshot))
 
 
-async def _adopted_topics(changes: Changes, cluster: Cluster) -> dict[str, str]:
-    """By stream id, what the plan says of a topic that exists already."""
-    counts, details = await cluster.partitions(stream.topic for stream in changes.new_streams), {}
-    logs = {new.transform.target.id for new in changes.transforms if not new.transform.target.key}
-    for stream in (stream for stream in changes.new_streams if stream.topic in counts):
-        details[stream.id] = f"adopts the topic {stream.topic}, with {counts[stream.topic]} partition(s)"
-        if stream.id in logs and not stream.retention_ms:
-            retention = int((await cluster.config(stream.topic))["retention.ms"])
-            details[stream.id] += f", which deletes records after {duration_text(retention)}" * (retention > 0)
-    return details
+async def _check_targets(
+    changes: Changes, flags: Flags, snapshot: Snapshot, cluster: Cluster, stores: Stores, progress: OnProgress
+) -> None:
+    following = {new.transform.id for new in changes.transforms if await targets.follows_rows(new, cluster, stores)}
+    _refuse(_refusals(changes, flags.how, following))
+    errors: list[Refused] = []
+    for new in changes.transforms:
+        with collecting(errors):
+            await targets.check_topic(new, snapshot, cluster)
+            if flags.how == "rebuild" and not flags.drop_expired:
+                await refuse_to_drop_expired(new, snapshot, cluster, stores, progress)
+    _refuse(errors)
 
 
 def _decide(
@@ -124,6 +114,7 @@ def _decide(
     visible = snapshot.within(access)
     project = load_project(sources, visible, settings.topic_prefix)
     check_project(project, access)
+    project.errors += near_misses(sources, project, visible)
     changes = decide(project, visible)
     refuse_clashes(project, snapshot, visible)
     refuse_shared_settings(changes, access, snapshot, visible)
@@ -151,32 +142,3 @@ def _endless_state(new: NewTransform) -> Refused | None:
 def _refuse(errors: Sequence[Refused]) -> None:
     if errors:
         raise Refusals(errors)
-
-
-def _report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: dict[str, str]) -> Result:
-    rows = [("create", each.kind, each.name, adopted.get(each.id) or each.summary) for each in changes.created]
-    for each in changes.extended:
-        old_object = snapshot.objects[each.id]
-        had, settings = {column.name for column in old_object.columns}, changed_settings(old_object, each)
-        if added := [str(column) for column in each.columns if column.name not in had]:
-            rows.append(("extend", each.kind, each.name, f"adds {', '.join(added)}"))
-        elif not settings:
-            rows.append(("extend", each.kind, each.name, "order or labels"))
-        if "retention" in settings and isinstance(each, Stream) and each.retention_ms:
-            settings["retention"] += ", and Kafka would delete older records"
-        rows += [("alter", each.kind, each.name, change) for change in settings.values()]
-    for plan in changes.batches:
-        action = "edit" if plan.transform.id in snapshot.batches else "create"
-        detail = f"{plan.footprint.flow} (batch, version {next_version(plan.transform.id, snapshot)})"
-        rows.append((action, "transform", plan.transform.name, detail))
-    for new in changes.transforms:
-        transform, old = new.transform, new.predecessor
-        if old and old.state != "retired":
-            rows.append(("retire", "transform", old.name, ""))
-        rows.append((how if old and how else "create", "transform", transform.name, transform.flow))
-    rows += [
-        ("keep", same.kind if isinstance(same, DataObject) else "transform", same.name, "")
-        for same in (*changes.unchanged, *(each.transform for each in changes.kept))
-    ]
-    result = Result.of_rows(_COLUMNS, [dict(zip(_COLUMNS, row, strict=True)) for row in rows])
-    return result.noting(*(f"warning: {warning}" for warning in changes.warnings))

@@ -30,12 +30,14 @@ from stream_service.streaming.state.stores import RocksStore
 from transform_core.errors import Refused
 from transform_core.objects import Stream
 
+# It is given an activity, and the fraction done.
+OnProgress = Callable[[str, float], None]
 # The offsets to read, from and up to.
 Ranges = Mapping[TopicPartition, tuple[int, int]]
 
 
 async def refuse_to_drop_expired(
-    new: NewTransform, snapshot: Snapshot, cluster: Cluster, stores: Stores, progress: Callable[[str, float], None]
+    new: NewTransform, snapshot: Snapshot, cluster: Cluster, stores: Stores, progress: OnProgress
 ) -> None:
     old, target = new.predecessor, new.transform.target
     if old is None or not target.key or old.transform.target.id != target.id:
@@ -91,7 +93,7 @@ async def _compare(
     by_value: bool,
     cluster: Cluster,
     stores: Stores,
-    progress: Callable[[str, float], None],
+    progress: OnProgress,
 ) -> tuple[int, int]:
     """How many of the target's rows the plan doesn't give, and how many there are. All is held on disk."""
     transform, numbers = plan.compiled.transform, count()

@@ -68,8 +68,8 @@ async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
     topics = {topic for old in ended for topic in internal_topics(old)}
     if isinstance(stored, StoredStream):
         topics.update([stored.stream.topic] * removes, filter(None, [stored.claim]))
-    elif removes := stored.created_files and not stores.connection_of(stored.table):
-        await asyncio.to_thread(stores.lake.remove, stores.lake.uri(stored.table))
+    else:
+        removes = await asyncio.to_thread(stores.remove, stored.table, stored.claim)
     if cluster:
         await cluster.delete(sorted(topics))
         for group in {old.lineage for old in ended}:

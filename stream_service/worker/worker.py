@@ -15,6 +15,7 @@ from faust.app.base import BootStrategy
 from mode import ServiceT
 
 from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.claims import claimed_stores
 from stream_service.catalog.models import WorkerInfo
 from stream_service.catalog.tables import VERSION
 from stream_service.deploy.upgrade import upgrade
@@ -86,8 +87,8 @@ class Worker:
             connection = await self._find_kafka()
             async with Cluster.open(connection) as cluster:
                 await upgrade(catalog, cluster, self.settings)
-            me = self._info(seat)
-            supervisor = Supervisor(catalog, me, connection, seat.folder / "state", self.settings.stores)
+            stores = claimed_stores(catalog, self.settings)
+            supervisor = Supervisor(catalog, self._info(seat), connection, seat.folder / "state", stores)
             self.scheduler = scheduler = Scheduler(catalog, self.settings, seat.id, lambda: supervisor.peers)
             await supervisor.heartbeat()
             stack.callback(_sign_off, catalog, seat.id)

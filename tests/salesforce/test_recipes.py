@@ -7,6 +7,8 @@ from decimal import Decimal
 import pytest
 from definitions import load, node, recipe, table
 
+from stream_service import WeirError
+
 TEXT, WHOLE = {"type": "TEXT", "precision": 255}, {"type": "NUMBER", "precision": 18, "scale": 0}
 MONEY, DAY, TIME = WHOLE | {"scale": 2}, {"type": "DATE_ONLY"}, {"type": "DATETIME"}
 ROW = {"word": "a-b", "amount": "-2.5", "began": "2030-01-31T12:00:00Z", "ended": "2030-04-15", "done": True}
@@ -220,7 +222,7 @@ async def test_a_recipe_that_adds_to_its_own_dataset(imported):
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [
-        (None, [("b", "new"), ("c", "new")]),
+        ("OVERWRITE", [("b", "new"), ("c", "new")]),
         ("MERGE", [("a", "old"), ("b", "new"), ("c", "new")]),
         ("APPEND", [("a", "old"), ("b", "old"), ("c", "new")]),
         ("MERGE_UPSERT_DELETE", [("b", "new"), ("c", "new")]),
@@ -237,3 +239,11 @@ async def test_each_write_mode_on_a_deployed_table(imported, mode, expected):
     await imported.run(definition, src=table("id word", ("b", "new"), ("c", "new"), ("c", "loser")))
     assert await imported.rows("FROM out") == expected
     assert [file.name for file in imported.report.files] == ["job.yaml", "src.sql"]
+
+
+async def test_an_output_that_names_no_write_mode_deletes_no_one_elses_rows(imported):
+    await imported.weir.deploy(sql="CREATE TABLE out (id VARCHAR PRIMARY KEY)")
+    await imported.weir.load("out", table("id", ("a",)))
+    with pytest.raises(WeirError, match="no mode is written"):
+        await imported.run(recipe(L=load("src", "id")), src=table("id", ("b",)))
+    assert await imported.rows("FROM out") == [("a",)]

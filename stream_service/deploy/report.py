@@ -1,0 +1,64 @@
+"""What a deploy changes, or would, as rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from stream_service.catalog.snapshot import Snapshot
+from stream_service.deploy.entries import next_version
+from stream_service.deploy.rules import Changes, changed_settings
+from stream_service.deploy.succession import Succession
+from stream_service.kafka.cluster import Cluster
+from transform_core.objects import DataObject, Stream
+from transform_core.result import Result
+from transform_core.syntax.durations import duration_text
+from transform_core.types import VARCHAR
+
+_COLUMNS = dict.fromkeys(("action", "kind", "name", "detail"), VARCHAR)
+
+
+def report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: Mapping[str, str]) -> Result:
+    """`adopted` says, by id, what an object takes over."""
+    rows = [("create", each.kind, each.name, adopted.get(each.id) or each.summary) for each in changes.created]
+    for each in changes.extended:
+        rows += [(action, each.kind, each.name, detail) for action, detail in _altered(snapshot.objects[each.id], each)]
+        rows += [("adopt", each.kind, each.name, adopted[each.id])] if each.id in adopted else []
+    for plan in changes.batches:
+        action = "edit" if plan.transform.id in snapshot.batches else "create"
+        detail = f"{plan.footprint.flow} (batch, version {next_version(plan.transform.id, snapshot)}); {plan.effects}"
+        rows.append((action, "transform", plan.transform.name, detail))
+    for new in changes.transforms:
+        transform, old = new.transform, new.predecessor
+        if old and old.state != "retired":
+            rows.append(("retire", "transform", old.name, ""))
+        rows.append((how if old and how else "create", "transform", transform.name, transform.flow))
+    for same in (*changes.unchanged, *(each.transform for each in changes.kept)):
+        if isinstance(same, DataObject):
+            rows.append(("adopt" if same.id in adopted else "keep", same.kind, same.name, adopted.get(same.id, "")))
+        else:
+            rows.append(("keep", "transform", same.name, changes.effects.get(same.id, "")))
+    result = Result.of_rows(_COLUMNS, [dict(zip(_COLUMNS, row, strict=True)) for row in rows])
+    return result.noting(*(f"warning: {warning}" for warning in changes.warnings))
+
+
+async def adopted_topics(changes: Changes, cluster: Cluster) -> dict[str, str]:
+    """By stream id, what to say of a new stream's topic that exists already."""
+    counts, details = await cluster.partitions(stream.topic for stream in changes.new_streams), {}
+    logs = {new.transform.target.id for new in changes.transforms if not new.transform.target.key}
+    for stream in (stream for stream in changes.new_streams if stream.topic in counts):
+        details[stream.id] = f"adopts the topic {stream.topic}, with {counts[stream.topic]} partition(s)"
+        if stream.id in logs and not stream.retention_ms:
+            retention = int((await cluster.config(stream.topic))["retention.ms"])
+            details[stream.id] += f", which deletes records after {duration_text(retention)}" * (retention > 0)
+    return details
+
+
+def _altered(old: DataObject, new: DataObject) -> Iterator[tuple[str, str]]:
+    had, settings = {column.name for column in old.columns}, changed_settings(old, new)
+    if added := [str(column) for column in new.columns if column.name not in had]:
+        yield "extend", f"adds {', '.join(added)}"
+    elif not settings:
+        yield "extend", "order or labels"
+    if "retention" in settings and isinstance(new, Stream) and new.retention_ms:
+        settings["retention"] += ", and Kafka would delete older records"
+    yield from (("alter", change) for change in settings.values())
