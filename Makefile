@@ -3,7 +3,7 @@ SEED ?= 1
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test soak quick lint docs bench
+.PHONY: demo test upgrade-test soak quick lint docs bench
 
 demo: $(INSTALLED) java
 	$(BIN)/weir demo
@@ -16,7 +16,11 @@ test: $(INSTALLED) java postgresql chromium
 with-broker:
 	$(BIN)/pytest --quiet -m broker
 without-broker:
-	$(BIN)/pytest --quiet -m "not broker"
+	$(BIN)/pytest --quiet -m "not broker and not upgrade"
+
+# Installs the last release from git, and has this code go on with what that stored.
+upgrade-test: $(INSTALLED) java
+	$(BIN)/pytest --quiet tests/upgrade
 
 # 100 random faults while records flow. `make soak SEED=2` picks others.
 soak: $(INSTALLED) java postgresql
@@ -24,7 +28,7 @@ soak: $(INSTALLED) java postgresql
 
 # The tests that need no Java.
 quick: $(INSTALLED) postgresql
-	$(BIN)/pytest -m "not broker and not spark"
+	$(BIN)/pytest -m "not broker and not upgrade and not spark"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batch.stores.delta import Mark, Version
+from batch.stores.delta import Mark
 from batch.stores.stores import Stores
 from stream_service.streaming.records import Records
 from transform_core.codec.stream import StreamCodec
@@ -23,8 +23,8 @@ class TableRows:
 
     def refresh(self) -> None:
         """Reads the table again, if a commit has touched those columns."""
-        version, old = Version.latest(self._stores.lake, self._table), self._mark
         columns = [self._table.columns[number] for number in sorted(self._related.wanted)]
+        version, old = self._stores.readable(self._table, columns), self._mark
         since = list(version.commits(old[1])) if old and old[0] == version.mark[0] else []
         is_known = old == version.mark or (old and len(since) == version.mark[1] - old[1] > 0)
         if not is_known or any(commit.touches({column.name for column in columns}) for commit in since):

@@ -24,11 +24,11 @@ def environment(settings):
 class Serve:
     """With `crash=("before" or "after", n)`, it sends itself `crash_signal` at its nth commit of records."""
 
-    def __init__(self, settings, folder, crash=None, crash_signal=signal.SIGKILL, options=()):
+    def __init__(self, settings, folder, crash=None, crash_signal=signal.SIGKILL, options=(), python=sys.executable):
         self.settings, self.folder = settings, folder
         folder.mkdir()
-        launcher = [sys.executable, "-P", Path(__file__).with_name("crashing.py")]
-        command = [*launcher, *map(str, crash), crash_signal.name] if crash else WEIR
+        launcher = [python, "-P", Path(__file__).with_name("crashing.py")]
+        command = [*launcher, *map(str, crash), crash_signal.name] if crash else [python, *WEIR[1:]]
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
             self.process = subprocess.Popen(
                 [*command, "serve", *options], env=environment(settings), cwd=folder, stdout=out, stderr=err

@@ -1,0 +1,150 @@
+"""What the released Weir stored goes on under this one, with nothing lost or doubled."""
+
+import asyncio
+import json
+import signal
+import subprocess
+from collections import Counter
+from itertools import pairwise
+
+import httpx
+import pytest
+from shop import KINDS, RATES, TRANSFORMS, Shop, write_files
+from support.kafka import Kafka, fact
+from support.serve import environment
+from support.waiting import until
+
+from stream_service import Settings, Workspace
+from stream_service.kafka.local import processes
+from stream_service.testing.live import WAIT_SECONDS
+
+pytestmark = pytest.mark.upgrade
+
+STREAMING = [name for name in TRANSFORMS if name != "totals"]
+
+
+class Released:
+    """The released Weir, with its local broker, after it has deployed and run the shop."""
+
+    def __init__(self, python, workspace, serve):
+        self._python, self._serve, self.workspace = python, serve, workspace
+        self.files = write_files(workspace.settings.home.parent / "sql")
+
+    def serve(self, **options):
+        return self._serve(self.workspace.settings, python=self._python, **options)
+
+    async def weir(self, *words, rows=()):
+        ran = await asyncio.to_thread(
+            subprocess.run,
+            [self._python, "-P", "-m", "stream_service.cli", *words],
+            env=environment(self.workspace.settings),
+            input="\n".join(map(json.dumps, rows)),
+            capture_output=True,
+            text=True,
+        )
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    async def start(self):
+        self.worker = await self.serve().ready()
+        self.kafka = Kafka(self.workspace, self.worker.kafka)
+        self.shop = Shop(self.kafka)
+        await self.weir("deploy", self.files)
+        await self.weir("publish", "kinds", "-", rows=KINDS)
+        await self.weir("load", "rates", "-", rows=RATES)
+        self.token = (await self.weir("token", "create", "ci")).strip()
+        await self.shop.publish(300)
+        # Reading with this Weir changes nothing.
+        await self.workspace.wait()
+        await self.weir("pause", "paused")
+        await self.weir("run", "totals")
+        return self
+
+
+@pytest.fixture
+async def released(released_python, tmp_path, serve):
+    async with Workspace(Settings(tmp_path / "home"), timeout=WAIT_SECONDS) as workspace:
+        yield await Released(released_python, workspace, serve).start()
+
+
+async def expire_what_was_read(kafka, workspace):
+    """Each source partition loses the records that all of its readers have passed. Gives how many."""
+    read = {}
+    async with kafka.admin() as admin:
+        for name in STREAMING:
+            for partition, at in (
+                await admin.list_consumer_group_offsets(await fact(workspace, name, "consumer group"))
+            ).items():
+                read[partition] = min(at.offset, read.get(partition, at.offset))
+    read = {partition: offset for partition, offset in read.items() if not partition.topic.startswith("weir.")}
+    for keyed in ("accounts", "owners"):
+        await kafka.configure(keyed, {"cleanup.policy": "compact,delete", "retention.ms": "-1"})
+    for (topic, number), offset in read.items():
+        await kafka.expire(topic, offset, number)
+    return sum(read.values())
+
+
+async def finish_and_judge(released, worker):
+    workspace, shop, kafka = released.workspace, released.shop, released.kafka
+    earlier_runs = {run["run_id"] for run in await workspace.runs("totals")}
+    await kafka.forget_group(await fact(workspace, "paused", "consumer group"))
+    await workspace.resume("paused")
+    await shop.publish(300)
+    await shop.close_windows()
+    await workspace.wait()
+    expected = shop.expected()
+
+    async def rows_of(name):
+        return Counter(tuple(row.values()) for row in await workspace.query(name))
+
+    async def schedule_has_caught_up():
+        return await rows_of("totals") == expected["totals"]
+
+    await until(schedule_has_caught_up, every=0.5)
+    assert {name: await rows_of(name) for name in TRANSFORMS} == expected
+    for name in ("keyed", "elected"):
+        assert all(old != new for rows in (await kafka.log(name)).values() for old, new in pairwise(rows))
+    assert [problem["value"] for problem in await workspace.problems("keyless")] == ["not JSON"] * shop.unreadable
+
+    async def modes():
+        runs = [run for run in await workspace.runs("totals") if run["run_id"] not in earlier_runs]
+        return all(run["state"] != "running" for run in runs) and {
+            run["mode"] for run in runs if run["state"] == "succeeded"
+        }
+
+    assert await until(modes) - {"skipped"} == {"incremental"}
+    assert (await workspace.status()).faults == []
+    assert {row["action"] for row in await workspace.deploy(released.files)} == {"keep"}
+    me = httpx.get(f"{worker.link}api/me", headers={"Authorization": f"Bearer {released.token}"}, trust_env=False)
+    assert me.json()["name"] == "ci"
+
+
+async def test_after_a_kill_in_mid_stream_and_the_expiry_of_what_was_read(released, serve):
+    workspace, kafka = released.workspace, released.kafka
+    released.worker.kill()
+    await released.shop.publish(600)
+    before = {row["name"]: row for row in (await workspace.status()).transforms}
+    assert await released.serve(crash=("before", 16)).exited() == -signal.SIGKILL
+    after = {row["name"]: row for row in (await workspace.status()).transforms}
+    assert any(after[name]["read"] > before[name]["read"] for name in STREAMING)
+    assert any(after[name]["lag"] for name in STREAMING if name != "paused")
+    assert await expire_what_was_read(kafka, workspace) > 1_000
+
+    processes.kill_strays(workspace.settings.broker_folder.resolve())
+    worker = await serve(workspace.settings).ready()
+    assert worker.kafka == kafka.address
+    await finish_and_judge(released, worker)
+
+
+async def test_a_new_worker_takes_over_from_an_old_one_that_keeps_running(released, serve):
+    workspace = released.workspace
+    await workspace.check(released.files)
+    assert (await workspace.status()).faults == []
+    await released.weir("status", "--check")
+
+    worker = serve(workspace.settings)
+    while not (worker.folder / "out").read_text():
+        await released.shop.publish(20)
+        await asyncio.sleep(0.1)
+    await finish_and_judge(released, await worker.ready())
+    assert released.worker.process.poll() is None
