@@ -13,6 +13,7 @@ from sqlglot.errors import SqlglotError
 from transform_core import limits, types
 from transform_core.engine import EvaluationError, connect
 from transform_core.errors import Refused
+from transform_core.objects import DataObject
 from transform_core.result import Result
 from transform_core.syntax.names import objects_read
 from transform_core.types import Column, Kind, Type, quote_name
@@ -30,6 +31,27 @@ _TYPES = {
 
 def objects_in(sql: str) -> set[str]:
     """The ids of the objects that a SELECT reads. Any other statement is refused."""
+    return objects_read(_parse(sql)) - {""}
+
+
+def columns_named(sql: str, of: DataObject) -> list[int]:
+    """The positions of the columns that a SELECT may read: those that it names, or all if it can reach one unnamed."""
+    tree = _parse(sql)
+    tables = list(tree.find_all(exp.Table))
+    alone = {column.name.lower() for column in tree.find_all(exp.Column) if not column.table}
+    takes_all = (
+        any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
+        or tree.find(exp.Columns, exp.PositionalColumn, exp.Pivot, exp.Summarize, exp.Describe) is not None
+        or any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
+        or any(table.alias_column_names or not isinstance(table.parent, exp.From | exp.Join) for table in tables)
+        # A table's name alone is its whole row, as a struct.
+        or any(table.alias_or_name.lower() in alone for table in tables)
+    )
+    used = {name.name.lower() for name in tree.find_all(exp.Identifier, exp.Var)}
+    return [position for position, column in enumerate(of.columns) if takes_all or column.name.lower() in used]
+
+
+def _parse(sql: str) -> exp.Query:
     if len(sql) > limits.SQL_FILE_BYTES:
         raise Refused("the query is over the limit of 1 MiB for SQL.")
     try:
@@ -42,7 +64,7 @@ def objects_in(sql: str) -> set[str]:
         raise Refused(
             "a query is a stream's or table's name, or one SELECT.", "Use `weir deploy` for other statements."
         )
-    return objects_read(trees[0]) - {""}
+    return trees[0]
 
 
 def select(sql: str, inputs: Mapping[str, tuple[Sequence[Column], object]], most: int | None = None) -> Result:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal
 
-from transform_core.types import BIGINT, INT, TIMESTAMP, VARCHAR, Column, Frozen
-
-EpochUnit = Literal["s", "ms", "us"]
+from transform_core.types import BIGINT, INT, TIMESTAMP, VARCHAR, Column, EpochUnit, Frozen
 
 METADATA = (
     Column(name="_key", type=VARCHAR),

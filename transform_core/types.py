@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
@@ -13,6 +14,9 @@ from pydantic import BaseModel, ConfigDict
 MAX_PRECISION = 38
 # The words that can't name a column in a definition without quotes.
 _RESERVED = {"ANY", "CASE", "MAP", "NOT", "SELECT", "WITH"}
+
+# What a bare number in a TIMESTAMP counts, from 1970.
+EpochUnit = Literal["s", "ms", "us", "ns"]
 
 
 class Frozen(BaseModel):
@@ -102,10 +106,13 @@ class Column(Frozen):
     not_null: bool = False
     # What people call it. SQL knows only the name.
     label: str | None = None
+    # For every TIMESTAMP in it, in place of its stream's or table's.
+    epoch_unit: EpochUnit | None = None
 
     def __str__(self) -> str:
         label = f" LABEL {quote_text(self.label)}" if self.label else ""
-        return f"{written_name(self.name)} {self.type}{' NOT NULL' if self.not_null else ''}{label}"
+        unit = f" EPOCH_UNIT {quote_text(self.epoch_unit)}" if self.epoch_unit else ""
+        return f"{written_name(self.name)} {self.type}{unit}{' NOT NULL' if self.not_null else ''}{label}"
 
 
 def written_name(name: str) -> str:

@@ -44,7 +44,11 @@ async def run_query(
     tables = [each for each in objects if isinstance(each, Table)]
     if changes and tables:
         raise Refused(f"--changes shows a stream's log, and {tables[0].name} is a table.")
-    results = {s: await _read(s, changes, cluster, progress) for s in objects if isinstance(s, Stream) and cluster}
+    results = {}
+    for stream in (each for each in objects if isinstance(each, Stream)):
+        assert cluster
+        read = None if is_name(query, snapshot) else adhoc.columns_named(query, stream)
+        results[stream] = await _read(stream, Contents(stream, changes, read), cluster, progress)
     if is_name(query, snapshot):
         return (
             await asyncio.to_thread(stores.rows, tables[0], most)
@@ -81,8 +85,7 @@ async def follow(stream: Stream, changes: bool, cluster: Cluster) -> AsyncIterat
             await asyncio.sleep(_FOLLOW_SECONDS)
 
 
-async def _read(stream: Stream, changes: bool, cluster: Cluster, progress: OnProgress) -> Result:
-    contents = Contents(stream, changes)
+async def _read(stream: Stream, contents: Contents, cluster: Cluster, progress: OnProgress) -> Result:
     async for records, done in read_topic(cluster, stream.topic):
         contents.add(records)
         progress(f"Reading {stream.name}", done)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
@@ -19,21 +21,27 @@ class Contents:
     """Every event, or each key's latest row.
 
     With `changes`, the log instead: `_change` is upsert or delete, and a delete has only its key's columns.
+    With `read`, the positions of some columns, a record is checked as by a transform that reads those.
     """
 
-    def __init__(self, stream: Stream, changes: bool = False) -> None:
+    def __init__(self, stream: Stream, changes: bool = False, read: Collection[int] | None = None) -> None:
         self._stream = stream
         self._changes = changes
-        self._codec = StreamCodec(stream)
+        self._codec = StreamCodec(stream, read)
         self._tables: list[pa.Table] = []
         self._rows = 0
         self._latest: dict[bytes | None, int] = {}
         self._unreadable = 0
+        self._first_unreadable = ""
 
     def add(self, records: Records) -> None:
         if not len(records):
             return
         decoded = self._codec.decode(records.keys, records.values)
+        if decoded.reasons and not self._unreadable:
+            first = min(decoded.reasons)
+            place = f"partition {records.partition}, offset {records.offsets[first]}"
+            self._first_unreadable = f"The first is at {place}: {decoded.reasons[first]}."
         self._unreadable += len(decoded.reasons)
         logs_deletes = self._changes and self._stream.key
         kept = ~np.isin(np.arange(len(records)), list(decoded.reasons) if logs_deletes else decoded.unusable)
@@ -52,9 +60,8 @@ class Contents:
         if stream.key and not self._changes:
             result = result.take(list(self._latest.values()))
         if self._unreadable:
-            return result.noting(
-                f"{self._unreadable:,} record(s) of {stream.name} don't fit its columns, and are left out."
-            )
+            left_out = f"{self._unreadable:,} record(s) of {stream.name} don't fit its columns, and are left out."
+            return result.noting(f"{left_out} {self._first_unreadable}")
         return result
 
     def _as_changes(self, decoded: Decoded, count: int) -> list[pa.Array]:

@@ -22,6 +22,9 @@ class Intake:
         self._next = first_partition
         self._deletes = False
         self._codec = StreamCodec(stream)
+        # A producer knows a row's key, whatever is wrong with its other columns.
+        nullable = tuple(column.model_copy(update={"not_null": False}) for column in stream.columns)
+        self._key_codec = StreamCodec(stream.model_copy(update={"columns": nullable}), read=())
 
     @property
     def matched_nothing(self) -> bool:
@@ -38,7 +41,7 @@ class Intake:
         keys: list[bytes | None] = [None] * len(lines)
         reasons = dict.fromkeys(deleted, f"{self.stream.name} has no key to delete by")
         if self._codec.keys:
-            objects, _, unwrapped = self._codec.unwrap(binary.column(values))
+            objects, _, unwrapped = self._key_codec.unwrap(binary.column(values))
             if deleted:
                 objects = [deleted.get(index, row) for index, row in enumerate(objects.to_pylist())]
             own, reasons = self._codec.keys.of_objects(objects)

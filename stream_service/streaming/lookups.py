@@ -34,11 +34,11 @@ class TableRows:
 
 
 class StreamRows:
-    """A record that doesn't fit the stream's columns withdraws its key's row, as it does from any keyed source."""
+    """A record that doesn't fit the columns that are checked withdraws its key's row, as it does from any keyed source."""
 
     def __init__(self, related: Related) -> None:
         assert isinstance(related.of, Stream)
-        self._related, self._codec = related, StreamCodec(related.of)
+        self._related, self._codec = related, StreamCodec(related.of, related.wanted)
         self._new: list[pa.Table] = []
         self._pending = 0
         self.clear()

@@ -26,10 +26,10 @@ from transform_core.program import Program
 
 class _Reshape(ABC):
     def __init__(self, compiled: Compiled, source: Stream, surroundings: Surroundings) -> None:
-        self._source = StreamCodec(source)
         self._source_number = compiled.transform.sources.index(source)
         self._target = StreamCodec(compiled.transform.target)
         self._program = Program.over_stream(compiled.plan, source)
+        self._source = StreamCodec(source, np.flatnonzero(self._program.reads).tolist())
         self._surroundings = surroundings
 
     def process(self, records: Records) -> Steps:

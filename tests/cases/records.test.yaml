@@ -180,3 +180,57 @@
     o: |
       {"k":5,"_key":null,"_partition":0,"_offset":0,"same":true}
       {"k":6,"_key":null,"_partition":0,"_offset":1,"same":true}
+
+- name: a column's own epoch unit counts before its stream's, also inside it
+  sql: |
+    CREATE STREAM s (
+      a TIMESTAMP, b TIMESTAMP EPOCH_UNIT 'ms' NOT NULL, c STRUCT(at TIMESTAMP[]) epoch_unit 'S'
+    ) WITH (epoch_unit = 'ns');
+    CREATE STREAM o AS SELECT a, b, c.at[1] AS c FROM s
+  given: [{s: [{a: 86400000001999, b: 86400000, c: {at: [86400]}}, {a: -1, b: "1.5"}]}]
+  expect:
+    o:
+      - {a: "1970-01-02T00:00:00.000001Z", b: "1970-01-02T00:00:00Z", c: "1970-01-02T00:00:00Z"}
+      - {a: "1969-12-31T23:59:59.999999Z", b: "1970-01-01T00:00:00.0015Z"}
+
+- name: a table's column has its own epoch unit too
+  sql: |
+    CREATE TABLE t (a TIMESTAMP, b TIMESTAMP EPOCH_UNIT 'ns') WITH (epoch_unit = 's');
+    CREATE TABLE o AS SELECT a = b AS same FROM t
+  given: [{t: [{a: 2, b: 2000000000}]}]
+  expect: {o: [{same: true}]}
+
+- name: only a time has an epoch unit
+  sql: CREATE STREAM s (n BIGINT EPOCH_UNIT 'ms')
+  refused: EPOCH_UNIT is about a TIMESTAMP
+
+- name: an unknown epoch unit is refused with the known ones
+  sql: CREATE STREAM s (at TIMESTAMP EPOCH_UNIT 'days')
+  refused: "'s' or 'ms' or 'us' or 'ns'"
+
+- name: a boolean may be 0 or 1, and no other number
+  sql: |
+    CREATE STREAM s (b BOOLEAN);
+    CREATE STREAM o AS SELECT b FROM s
+  given: [{s: [{b: 0}, {b: 1}, {b: 2}, {b: -1}]}]
+  expect: {o: [{b: false}, {b: true}]}
+  problems: 2
+
+- name: the ends of the calendar stand for the infinities
+  sql: |
+    CREATE STREAM s (t TIMESTAMP, d DATE);
+    CREATE STREAM o AS SELECT t, d FROM s
+  given: [{s: [{t: infinity, d: infinity}, {t: -infinity, d: -Infinity}]}]
+  expect: {o: [{t: "9999-12-31T23:59:59.999999Z", d: "9999-12-31"}, {t: "0001-01-01T00:00:00Z", d: "0001-01-01"}]}
+
+- name: half of a surrogate pair costs no record, wherever it stands
+  sql: |
+    CREATE STREAM s (id VARCHAR PRIMARY KEY, t VARCHAR, a VARCHAR[], j JSON);
+    CREATE STREAM o (PRIMARY KEY (id)) AS SELECT id, t, a, j ->> 'k' AS k FROM s
+  given:
+    - s: |
+        {"id":"1","other":"cut \ud83d","\udc00":1}
+        {"id":"2","t":"\ud83d\ud83d\ude00\\ud83d","a":["\uDE00x"],"j":{"k":"\ud83d"}}
+        {"id":"\ud83d"}
+        {"$delete":{"id":"\ud83d"}}
+  expect: {o: [{id: "1"}, {id: "2", t: "\ufffd😀\\ud83d", a: ["\ufffdx"], k: "\ufffd"}]}

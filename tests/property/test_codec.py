@@ -56,7 +56,7 @@ def test_bad_bytes_cost_their_neighbours_nothing(random, noise):
 
 
 @settings(repeatable, max_examples=60)
-@given(st.lists(NUMBERS | TIMES | OTHERS, min_size=1, max_size=12), st.sampled_from([None, "s", "ms", "us"]))
+@given(st.lists(NUMBERS | TIMES | OTHERS, min_size=1, max_size=12), st.sampled_from([None, "s", "ms", "us", "ns"]))
 def test_the_bulk_decoder_agrees_with_the_one_value_one(tokens, unit):
     for type_ in SCALARS:
         decoder = RowDecoder([types.Column(name="v", type=type_)], unit)

@@ -6,8 +6,9 @@ from decimal import Decimal
 import pytest
 
 from transform_core import types
-from transform_core.adhoc import objects_in, select
+from transform_core.adhoc import columns_named, objects_in, select
 from transform_core.errors import Refused
+from transform_core.objects import Stream
 from transform_core.result import Result
 
 SALES = Result.of_rows(
@@ -55,3 +56,30 @@ def test_no_file_is_readable(source, tmp_path):
     path.write_text("k\n1\n")
     with pytest.raises(Refused, match=r"disabled|does not exist"):
         select(f"SELECT * FROM {source.format(path)}", {})
+
+
+@pytest.mark.parametrize(
+    ("sql", "names"),
+    [
+        ("SELECT COUNT(*) FROM sales", ""),
+        ("SELECT s.SHOP FROM sales s WHERE doc ->> 'at' = 'amount'", "shop doc"),
+        ("SELECT 1 FROM sales JOIN other USING (shop)", "shop"),
+        *(
+            (sql, "shop amount at doc")
+            for sql in (
+                "SELECT * FROM sales",
+                "FROM sales",
+                "SELECT s FROM sales s",
+                "SELECT COUNT(s.*) FROM sales s",
+                "SELECT MAX(COLUMNS('a.*')) FROM sales",
+                "SELECT #2 FROM sales",
+                "SELECT b FROM sales AS s(a, b)",
+                "SELECT 1 FROM sales NATURAL JOIN other",
+                "SELECT a FROM (PIVOT sales ON shop USING SUM(amount))",
+            )
+        ),
+    ],
+)
+def test_a_query_checks_every_column_that_it_can_read(sql, names):
+    stream = Stream(name="sales", topic="sales", columns=SALES.columns)
+    assert [stream.columns[position].name for position in columns_named(sql, stream)] == names.split()

@@ -18,8 +18,7 @@ from transform_core.codec.layouts import Layout, split_alike
 from transform_core.codec.malformed import over_limits
 from transform_core.codec.scalars import read_scalar
 from transform_core.codec.usual import usual_forms
-from transform_core.objects import EpochUnit
-from transform_core.types import Column, Kind, Type
+from transform_core.types import Column, EpochUnit, Kind, Type
 
 Reader = Callable[[pa.Array], tuple[pa.Array, Reasons]]
 # For each column: the number of its value in a layout, the places of its fields, or None if it is absent.
@@ -37,13 +36,15 @@ class RowDecoder:
         self._saw_value = False
         self._splitter = FieldSplitter([column.name for column in columns])
         self._nested = [
-            RowDecoder(c.type.fields, epoch_unit, f"{prefix}{c.name}.") if c.type.kind == Kind.STRUCT else None
+            RowDecoder(c.type.fields, c.epoch_unit or epoch_unit, f"{prefix}{c.name}.")
+            if c.type.kind == Kind.STRUCT
+            else None
             for c in columns
         ]
         self._readers = [
             _struct_reader(column.type, prefix + column.name, nested)
             if nested
-            else _reader(column.type, prefix + column.name, epoch_unit)
+            else _reader(column.type, prefix + column.name, column.epoch_unit or epoch_unit)
             for column, nested in zip(columns, self._nested, strict=True)
         ]
         self._known: dict[Layout, Places | None] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -42,11 +43,13 @@ def encode_rows(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> tuple[
 def to_json(row: object) -> bytes:
     """A row of Python values. Text is taken to be JSON already."""
     if isinstance(row, str | bytes):
-        return row.encode() if isinstance(row, str) else row
+        return _whole_characters(row).encode() if isinstance(row, str) else row
     try:
-        text = _ENCODER.encode(row)
-        # msgspec writes NaN and the infinities as null.
-        return _ENCODER.encode(_spelled_out(row)) if b"null" in text else text
+        with suppress(UnicodeError):
+            # msgspec writes NaN and the infinities as null.
+            if b"null" not in (text := _ENCODER.encode(row)):
+                return text
+        return _ENCODER.encode(_spelled_out(row))
     except (TypeError, UnicodeError, msgspec.EncodeError) as error:
         raise BadInput(f"a row can't be written as JSON: {error}.") from None
 
@@ -54,9 +57,16 @@ def to_json(row: object) -> bytes:
 def _spelled_out(value: object) -> object:
     if isinstance(value, float):
         return NOT_FINITE[repr(value)].strip('"') if repr(value) in NOT_FINITE else value
+    if isinstance(value, str):
+        return _whole_characters(value)
     if isinstance(value, Mapping):
-        return {name: _spelled_out(inner) for name, inner in value.items()}
+        return {_spelled_out(name): _spelled_out(inner) for name, inner in value.items()}
     return [_spelled_out(inner) for inner in value] if isinstance(value, list | tuple) else value
+
+
+def _whole_characters(text: str) -> str:
+    """Python's text can hold half of a UTF-16 pair, which becomes U+FFFD, as it does in a record."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def plain_text(values: pa.Array, type_: Type) -> pa.Array:

@@ -17,6 +17,7 @@ from msgspec import Raw
 
 from transform_core.codec import binary
 from transform_core.codec.malformed import why_malformed
+from transform_core.codec.surrogates import without_lone_surrogates
 
 Reasons = dict[int, str]
 
@@ -91,7 +92,7 @@ class FieldSplitter:
 
     def _match(self, value: bytes, row: list[Raw]) -> str | None:
         try:
-            fields = _ANY_OBJECT.decode(value)
+            fields = _ANY_OBJECT.decode(without_lone_surrogates(value))
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             return why_malformed(value, error)
         for name, token in fields.items():

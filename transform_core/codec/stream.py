@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from transform_core.codec import binary
 from transform_core.codec.binary import where
+from transform_core.codec.connect import Wrapped
 from transform_core.codec.debezium import Debezium
 from transform_core.codec.decode import RowDecoder
 from transform_core.codec.encode import encode_rows
@@ -33,10 +34,18 @@ class Decoded:
 
 
 class StreamCodec:
-    def __init__(self, stream: Stream) -> None:
+    """With `read`, the positions of the columns that someone reads, it checks and decodes only what they need.
+
+    That is those columns, the key and the NOT NULL columns. Any other is NULL, whatever the record holds.
+    """
+
+    def __init__(self, stream: Stream, read: Collection[int] | None = None) -> None:
         self._stream = stream
-        self._rows = RowDecoder(stream.columns, stream.epoch_unit)
-        self._debezium = Debezium(stream) if stream.format == "debezium" else None
+        self._positions = checked_columns(stream, range(len(stream.columns)) if read is None else read)
+        decoded = [stream.columns[position] for position in self._positions]
+        self._rows = RowDecoder(decoded, stream.epoch_unit)
+        self._debezium = Debezium(stream, decoded) if stream.format == "debezium" else None
+        self._wrapped = Wrapped(stream.columns, decoded)
         self.keys = KeyCodec(stream) if stream.key else None
 
     @property
@@ -48,11 +57,18 @@ class StreamCodec:
         if self._debezium:
             rows, deletes, reasons = self._debezium.rows(values.to_pylist())
             return binary.column(rows), deletes, reasons
-        return (values.fill_null(b"{}"), where(values.is_null()), {}) if values.null_count else (values, [], {})
+        tombstones = where(values.is_null()) if values.null_count else []
+        objects, wrapped_tombstones, reasons = self._wrapped.rows(values.fill_null(b"{}") if tombstones else values)
+        return objects, sorted([*tombstones, *wrapped_tombstones]), reasons
 
     def decode(self, keys: pa.Array, values: pa.Array) -> Decoded:
         objects, tombstones, unwrapped = self.unwrap(values)
-        arrays, reasons = self._rows.decode(objects)
+        decoded, reasons = self._rows.decode(objects)
+        by_position = dict(zip(self._positions, decoded, strict=True))
+        arrays = [
+            by_position[position] if position in by_position else pa.nulls(len(values), column.type.arrow)
+            for position, column in enumerate(self._stream.columns)
+        ]
         reasons |= unwrapped
         for index in tombstones:
             reasons.pop(index, None)
@@ -66,6 +82,14 @@ class StreamCodec:
         values, reasons = encode_rows(self._stream.columns, arrays)
         keys, keyless = self.keys.of_rows(arrays) if self.keys else (None, {})
         return keys, values.cast(pa.binary()), reasons | keyless
+
+
+def checked_columns(stream: Stream, read: Collection[int]) -> list[int]:
+    """The positions of the columns in which a record is checked, for one who reads these."""
+    columns = enumerate(stream.columns)
+    return [
+        position for position, column in columns if position in read or column.not_null or column.name in stream.key
+    ]
 
 
 def _check_keys(
@@ -85,5 +109,8 @@ def _check_keys(
             reasons[index] = f"the Kafka key can't be read: {unreadable[number]}"
         elif index not in deletes and (index in keyless or key != own[index]):
             shown = (text[:60].decode(errors="replace") for text in (key, own[index]))
-            reasons[index] = keyless.get(index) or "the Kafka key is {}, but the value's key is {}".format(*shown)
+            mismatch = "the Kafka key is {}, but the value's key is {}".format(*shown)
+            hint = ". For a key that is a JSON object, declare key_format = 'json'"
+            is_unread_json = key.startswith(b"{") and not own[index].startswith(b"{")
+            reasons[index] = keyless.get(index) or mismatch + hint * is_unread_json
     return binary.column(keys), reasons

@@ -8,15 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transform_core.codec import binary
-from transform_core.codec.scalars import MICROSECONDS
-from transform_core.objects import EpochUnit
-from transform_core.types import Kind, Type
+from transform_core.codec.scalars import NANOSECONDS
+from transform_core.types import EpochUnit, Kind, Type
 
 Convert = Callable[[pa.Array], pa.Array]
 
 _DAY = r"[1-8]\d{3}-\d\d-\d\d"
 _INSTANT = rf'"{_DAY}[T ]\d\d:\d\d:\d\d(\.\d{{1,6}})?'
-_EPOCH_DIGITS = {"s": 10, "ms": 13, "us": 16}
+# Counts that stay within the calendar, and within 64 bits.
+_EPOCH_DIGITS = {"s": r"\d{1,10}", "ms": r"\d{1,13}", "us": r"\d{1,16}", "ns": r"[1-8]?\d{1,18}"}
 
 
 def usual_forms(type_: Type, epoch_unit: EpochUnit | None) -> list[tuple[Convert, Convert]]:
@@ -41,7 +41,7 @@ def usual_forms(type_: Type, epoch_unit: EpochUnit | None) -> list[tuple[Convert
         case Kind.VARCHAR:
             return [(_plain_string, _unquote)]
         case Kind.BOOLEAN:
-            return [(_matching("true|false"), parse)]
+            return [(_matching("true|false|0|1"), parse)]
         case Kind.INT:
             return whole(9)
         case Kind.BIGINT:
@@ -83,6 +83,8 @@ def _zoned(tokens: pa.Array) -> pa.Array:
 
 def _epoch(unit: EpochUnit) -> tuple[Convert, Convert]:
     def convert(tokens: pa.Array) -> pa.Array:
-        return pc.multiply(tokens.cast(pa.string()).cast(pa.int64()), MICROSECONDS[unit]).cast(pa.timestamp("us"))
+        counts = tokens.cast(pa.string()).cast(pa.int64())
+        microseconds = pc.divide(counts, 1000) if unit == "ns" else pc.multiply(counts, NANOSECONDS[unit] // 1000)
+        return microseconds.cast(pa.timestamp("us"))
 
-    return _matching(rf"\d{{1,{_EPOCH_DIGITS[unit]}}}"), convert
+    return _matching(_EPOCH_DIGITS[unit]), convert

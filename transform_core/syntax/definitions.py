@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from sqlglot import exp
 
@@ -12,9 +12,9 @@ from transform_core.errors import Refused, nearest
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.syntax.durations import duration_ms, duration_text
 from transform_core.syntax.source import Source, placed
-from transform_core.syntax.statements import Statement
+from transform_core.syntax.statements import ColumnText, Statement
 from transform_core.syntax.type_names import check_distinct, read_type
-from transform_core.types import NESTED, Column, Kind, quote_text, written_name
+from transform_core.types import NESTED, Column, EpochUnit, Kind, quote_text, written_name
 
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,200}")
 _CHANGE_FEED_COLUMNS = ("_change_type", "_commit_version", "_commit_timestamp")
@@ -23,10 +23,19 @@ _CHANGE_FEED_COLUMNS = ("_change_type", "_commit_version", "_commit_timestamp")
 def declared_columns(statement: Statement) -> tuple[Column, ...]:
     source = statement.source
     check_distinct([column.name for column in statement.columns], source)
-    return tuple(
-        Column(name=column.name.name, type=read_type(column.type, source), not_null=column.not_null, label=column.label)
-        for column in statement.columns
-        if column.type
+    return tuple(_column(column, column.type, source) for column in statement.columns if column.type)
+
+
+def _column(written: ColumnText, type_name: exp.Expr, source: Source) -> Column:
+    name, type_, unit = written.name.name, read_type(type_name, source), written.epoch_unit
+    if unit is not None and not type_.holds(Kind.TIMESTAMP):
+        raise source.refuse(written.name, f"EPOCH_UNIT is about a TIMESTAMP, and {name} is {type_}.", "Remove it.")
+    try:
+        own = {} if unit is None else {"epoch_unit": _epoch_unit(unit)}
+    except ValueError as error:
+        raise source.refuse(written.name, f"the EPOCH_UNIT of {name} can't be {unit!r}.", f"Use {error}.") from None
+    return Column.model_validate(
+        {"name": name, "type": type_, "not_null": written.not_null, "label": written.label, **own}
     )
 
 
@@ -179,13 +188,14 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return read
 
 
+_epoch_unit = _one_of(*get_args(EpochUnit))
 _SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "topic": ("topic", str),
     "partitions": ("partitions", _partitions),
     "retention": ("retention_ms", duration_ms),
     "key_format": ("key_format", _one_of("text", "json")),
     "format": ("format", _one_of("json", "debezium")),
-    "epoch_unit": ("epoch_unit", _one_of("s", "ms", "us")),
+    "epoch_unit": ("epoch_unit", _epoch_unit),
     "decimal_encoding": ("decimal_encoding", _one_of("base64", "text")),
     "time_column": ("time_column", str),
     "max_lateness": ("max_lateness_ms", duration_ms),

@@ -39,6 +39,7 @@ class ColumnText:
     type: exp.Expr | None = None
     not_null: bool = False
     label: str | None = None
+    epoch_unit: str | None = None
 
 
 @dataclass
@@ -225,6 +226,10 @@ class _StatementParser(QueryParser):
                 if not self._match(TokenType.STRING):
                     self.raise_error("expected the label, in single quotes")
                 column.label = self._prev.text
+            elif self._match_texts(("EPOCH_UNIT",)):
+                if not self._match(TokenType.STRING):
+                    self.raise_error("expected the unit, in single quotes")
+                column.epoch_unit = self._prev.text
             elif not self._match(TokenType.NULL):
                 return
 

@@ -33,7 +33,9 @@ class FeedJoin:
             (SIDES[i], side, side.program(source)) for i, side in enumerate(programs.sides) if source.id in side.streams
         ]
         self._reads_now = programs.reads_now
-        self._codec = StreamCodec(source)
+        # A record is a problem for both sides of a self-join, or for neither.
+        reads = np.any([program.reads for _, _, program in self._sides], axis=0)
+        self._codec = StreamCodec(source, np.flatnonzero(reads).tolist())
         self._number = compiled.transform.sources.index(source)
         self._surroundings = surroundings
         self._time = EventTime(source, surroundings.state) if compiled.join.window else None
