@@ -74,12 +74,13 @@ class Workspace:
         self._timeout = timeout
         self._runner = running.Runner(self._catalog, self.settings, self._progress)
         self._access = EVERYTHING
+        self._is_remote = False
         self.tokens = self._catalog.tokens
 
     def seen_by(self, access: Access) -> Workspace:
         """The same workspace, as a token sees it. Which of its methods a role may call is the API's to check."""
         narrower = copy.copy(self)
-        narrower._access = access
+        narrower._access, narrower._is_remote = access, True
         return narrower
 
     async def __aenter__(self) -> Self:
@@ -90,7 +91,9 @@ class Workspace:
 
     async def check(self, *paths: PathLike, sql: str | None = None, files: Files = None) -> Result:
         """Raises every error at once, or gives what a deploy would change, with warnings as its notes."""
-        return deploy.check(read_sources(paths, sql, files), self._access, self._catalog, self.settings)
+        return deploy.check(
+            read_sources(paths, sql, files, self._is_remote), self._access, self._catalog, self.settings
+        )
 
     async def preview(
         self,
@@ -103,7 +106,9 @@ class Workspace:
     ) -> preview.Preview:
         """One transform's rows and problem records, for inputs by name or else a sample of the real sources."""
         snapshot = self._visible()
-        project = load_project(read_sources(paths, sql, files), snapshot, self.settings.topic_prefix).checked()
+        project = load_project(
+            read_sources(paths, sql, files, self._is_remote), snapshot, self.settings.topic_prefix
+        ).checked()
         access_rules.check_project(project, self._access)
         if not inputs and not self._access.has("admin"):
             async with self._cluster_if_any() as cluster:
@@ -125,7 +130,7 @@ class Workspace:
             raise Refused("a successor either resumes or rebuilds.", "Pass one of the two.")
         how: Succession = "resume" if resume else "rebuild" if rebuild else None
         return await deploy.deploy(
-            read_sources(paths, sql, files), how, plan, self._access, self._catalog, self.settings
+            read_sources(paths, sql, files, self._is_remote), how, plan, self._access, self._catalog, self.settings
         )
 
     async def import_(self, file: PathLike, out: PathLike, *, target: str | None = None) -> ImportReport:

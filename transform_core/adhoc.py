@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 import duckdb
@@ -11,7 +12,7 @@ from sqlglot import exp, parse
 from sqlglot.errors import SqlglotError
 
 from transform_core import limits, types
-from transform_core.engine import EvaluationError, connect
+from transform_core.engine import EvaluationError, plain_duckdb
 from transform_core.errors import Refused
 from transform_core.objects import DataObject
 from transform_core.result import Result
@@ -57,6 +58,8 @@ def _parse(sql: str) -> exp.Query:
     try:
         trees = [tree for tree in parse(sql, read="duckdb") if tree and not isinstance(tree, exp.Semicolon)]
     except (SqlglotError, RecursionError) as error:
+        if re.search(r"\bSECRET\s*\(", sql, re.IGNORECASE):
+            raise Refused("a query has no secrets.", "SECRET is for transforms: try one with `weir preview`.") from None
         found = next(iter(getattr(error, "errors", [])), None)
         place = f" at line {found['line']}, near {found['highlight']!r}" if found else ""
         raise Refused(f"the query has a syntax error{place}.") from None
@@ -69,7 +72,7 @@ def _parse(sql: str) -> exp.Query:
 
 def select(sql: str, inputs: Mapping[str, tuple[Sequence[Column], object]], most: int | None = None) -> Result:
     """Each input is its columns, and an Arrow table or dataset."""
-    with connect() as connection:
+    with plain_duckdb() as connection:
         try:
             for number, (name, (declared, rows)) in enumerate(inputs.items()):
                 connection.register(f"weir rows {number}", rows)

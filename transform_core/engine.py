@@ -9,7 +9,7 @@ from functools import cache
 import duckdb
 import pyarrow as pa
 
-from transform_core import limits
+from transform_core import callbacks, limits
 from transform_core.types import quote_text
 
 _LOCKED_DOWN: dict[str, str | bool] = {
@@ -29,6 +29,13 @@ class EvaluationError(Exception):
 
 
 def connect(folders: Sequence[str] = (), **settings: str | int | bool) -> duckdb.DuckDBPyConnection:
+    """For compiled SQL, which calls back into Python."""
+    connection = plain_duckdb(folders, **settings)
+    callbacks.register(connection)
+    return connection
+
+
+def plain_duckdb(folders: Sequence[str] = (), **settings: str | int | bool) -> duckdb.DuckDBPyConnection:
     """It can reach no file outside the folders."""
     connection = duckdb.connect(config={**_LOCKED_DOWN, **settings})
     connection.execute(

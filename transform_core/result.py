@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from transform_core.codec.encode import encode_rows
-from transform_core.types import TIMESTAMP, Column, Kind, Type
+from transform_core.types import Column, Kind, Type
 
 _BATCH_ROWS = 10_000
 EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
@@ -84,7 +84,7 @@ def _python(value: Any, type_: Type) -> Any:
     """Timestamps become aware, and JSON is parsed."""
     if value is None:
         return None
-    if type_ == TIMESTAMP and isinstance(value, datetime):
+    if type_.kind == Kind.TIMESTAMP and isinstance(value, datetime):
         return value.replace(tzinfo=UTC)
     match type_.kind:
         case Kind.JSON:

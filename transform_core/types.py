@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 MAX_PRECISION = 38
 # The words that can't name a column in a definition without quotes.
@@ -40,12 +40,22 @@ class Kind(StrEnum):
     NULL = "NULL"
 
 
+class Clock(StrEnum):
+    """What a TIMESTAMP inside an expression is. A column's is always an instant."""
+
+    INSTANT = "instant"
+    LOCAL = "local"
+    # Read from text, and so an instant or a local time as that text has a zone or not.
+    AS_WRITTEN = "as written"
+
+
 class Type(Frozen):
     kind: Kind
     precision: int = 0
     scale: int = 0
     element: Type | None = None
     fields: tuple[Column, ...] = ()
+    clock: Clock = Field(default=Clock.INSTANT, exclude=True)
 
     def __str__(self) -> str:
         match self.kind:
@@ -85,6 +95,26 @@ class Type(Frozen):
             case Kind.STRUCT:
                 return pa.struct([(field.name, field.type.zoned) for field in self.fields])
         return self.arrow
+
+    @property
+    def reads_as(self) -> Clock:
+        """Its clock, where a time is needed. A DATE is a local time."""
+        return Clock.LOCAL if self.kind == Kind.DATE else self.clock
+
+    @property
+    def in_a_column(self) -> Type:
+        """With every TIMESTAMP an instant. A local time that is written out is taken to be in UTC."""
+        return self.with_clock(lambda _: Clock.INSTANT)
+
+    def with_clock(self, change: Callable[[Clock], Clock]) -> Type:
+        match self.kind:
+            case Kind.TIMESTAMP:
+                return timestamp(change(self.clock))
+            case Kind.ARRAY:
+                return array(self.item.with_clock(change))
+            case Kind.STRUCT:
+                return struct(tuple(f.model_copy(update={"type": f.type.with_clock(change)}) for f in self.fields))
+        return self
 
     def walk(self) -> Iterator[Type]:
         """This type and every type inside it."""
@@ -132,6 +162,10 @@ def decimal(precision: int, scale: int) -> Type:
     return Type(kind=Kind.DECIMAL, precision=precision, scale=scale)
 
 
+def timestamp(clock: Clock) -> Type:
+    return Type(kind=Kind.TIMESTAMP, clock=clock)
+
+
 def array(element: Type) -> Type:
     return Type(kind=Kind.ARRAY, element=element)
 
@@ -140,7 +174,7 @@ def struct(fields: tuple[Column, ...]) -> Type:
     return Type(kind=Kind.STRUCT, fields=fields)
 
 
-# A TIMESTAMP is always in UTC, so it carries no zone, and DuckDB needs no calendar library to work on it.
+# An instant is always in UTC, so a TIMESTAMP carries no zone, and DuckDB needs no calendar library to work on it.
 _ARROW = {
     Kind.BOOLEAN: pa.bool_(),
     Kind.INT: pa.int32(),
@@ -162,6 +196,7 @@ DOUBLE = Type(kind=Kind.DOUBLE)
 VARCHAR = Type(kind=Kind.VARCHAR)
 DATE = Type(kind=Kind.DATE)
 TIMESTAMP = Type(kind=Kind.TIMESTAMP)
+LOCAL_TIMESTAMP = timestamp(Clock.LOCAL)
 JSON = Type(kind=Kind.JSON)
 INTERVAL = Type(kind=Kind.INTERVAL)
 NULL = Type(kind=Kind.NULL)

@@ -19,6 +19,7 @@ from batch.engine.session import Session
 from batch.engine.sources import Source
 from batch.engine.steps import select, write_step
 from transform_core.compiler.expression import Slot
+from transform_core.compiler.meanings import secrets_needed
 from transform_core.compiler.relations import Filter, Join, Project, Relation, Union
 from transform_core.compiler.tables.needs import evaluated
 from transform_core.compiler.tables.relations import (
@@ -32,6 +33,7 @@ from transform_core.compiler.tables.relations import (
 )
 from transform_core.engine import EvaluationError
 from transform_core.errors import RunFailed
+from transform_core.secrets import require_secrets
 
 Scanner = Callable[[TableScan], Source]
 
@@ -73,6 +75,7 @@ class Evaluation:
         scanner: Scanner,
         counted: Collection[Relation],
     ) -> None:
+        require_secrets(secrets_needed(needs))
         self._session = session
         self._scanner = scanner
         self.needs = needs

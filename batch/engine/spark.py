@@ -28,11 +28,13 @@ from batch.engine.spark_tasks import Work, placeholder, split
 from batch.engine.steps import select
 from batch.stores.lake import Lake
 from transform_core.compiler.expression import Expr, Slot, read
+from transform_core.compiler.meanings import secrets_needed
 from transform_core.compiler.relations import Filter, Join, Project, Relation, Union, Unnest
 from transform_core.compiler.tables.needs import live_calls, shared_partition
 from transform_core.compiler.tables.relations import Aggregate, Call, Compare, Given, TableScan, Windowed, in_order
 from transform_core.errors import RunFailed, Unavailable
 from transform_core.limits import MIB
+from transform_core.secrets import require_secrets
 
 _PIECE_BYTES = 32 * MIB
 _PIECE_ROWS = 1_000_000
@@ -72,6 +74,9 @@ class Spark:
         scanner: Scanner,
         counted: Collection[Relation],
     ) -> SparkEvaluation:
+        if needed := require_secrets(secrets_needed(needs)):
+            # They go with the tasks, and not in Spark's settings, which it shows and logs.
+            self.context.environment.update(needed)
         return SparkEvaluation(self, session, needs, scanner, {*roots, *counted})
 
     def release(self) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from batch.graph.document import Entry
+from transform_core.compiler.bind_expression import DECLARED
 from transform_core.compiler.expression import Expr
 from transform_core.compiler.relations import Relation
 from transform_core.compiler.scope import Scope, Visible
@@ -65,6 +66,13 @@ def named(value: exp.Expr, name: Entry | str, at: Entry | None = None) -> exp.Ex
 
 def column(name: str, at: Entry, of: str | None = None) -> exp.Column:
     return at.mark(exp.Column(this=exp.Identifier(this=name, quoted=False), table=exp.to_identifier(of)))
+
+
+def declared_as(value: exp.Expr, type_: Entry) -> exp.Expr:
+    """The value in a field's `type`, which is a column's: text becomes an instant, and a time stays what it is."""
+    cast = exp.Cast(this=value, to=type_.sql("type"))
+    cast.meta[DECLARED] = True
+    return cast
 
 
 def call(function: str, *arguments: exp.Expr) -> exp.Expr:

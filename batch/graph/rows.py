@@ -7,7 +7,7 @@ from functools import reduce
 
 from sqlglot import exp
 
-from batch.graph.builder import Builder, Fields, column, named, table
+from batch.graph.builder import Builder, Fields, column, declared_as, named, table
 from batch.graph.document import Entry
 from transform_core.compiler.relations import Relation
 from transform_core.compiler.tables.grouping import aggregates_among
@@ -53,7 +53,7 @@ def read_formulas(graph: Builder, entry: Entry) -> list[Formula]:
             parts = written.fields("a formula", "sql", "type label") if written.is_mapping else {"sql": written}
             value = parts["sql"].sql()
             if "type" in parts:
-                value = parts["sql"].mark(exp.Cast(this=value, to=parts["type"].sql("type")))
+                value = parts["sql"].mark(declared_as(value, parts["type"]))
             if "label" in parts:
                 graph.labels[name.text.lower()] = parts["label"].text
             formulas.append((name, value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from batch.graph.builder import Builder, Fields, column, named
+from batch.graph.builder import Builder, Fields, column, declared_as, named
 from batch.graph.document import Entry
 from batch.graph.rows import read_formulas
 from transform_core import types
@@ -73,7 +73,7 @@ def flatten(graph: Builder, fields: Fields) -> Relation:
     )
     value: exp.Expr = column(name, flat, node.text)
     if "type" in fields:
-        value = fields["type"].mark(exp.Cast(this=value, to=fields["type"].sql("type")))
+        value = fields["type"].mark(declared_as(value, fields["type"]))
     type_ = types.array(type_) if type_.kind == Kind.JSON else type_
     if type_.kind not in types.NESTED:
         raise flat.refuse(f"{name} is {type_}, which has no parts.", "If it is JSON text, give its shape in `type`.")

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from batch.graph.document import Entry
+from transform_core.compiler.bind_expression import literal_text
 from transform_core.compiler.casts import cast
-from transform_core.compiler.expression import NULL, Expr, text
+from transform_core.compiler.expression import NULL, Expr
+from transform_core.compiler.notes import Doubt, placed_at
 from transform_core.errors import BadInput, Refused, collecting, nearest
 from transform_core.syntax.source import placed
 from transform_core.types import Type
@@ -22,9 +25,10 @@ def bind_variables(declared: Entry | None, given: Mapping[str, str] | None, erro
         value = _constant(None, type_)
         with collecting(errors), placed(entry.source, (default or entry).span):
             value = _constant(None if default is None or default.is_null else default.text, type_)
+            value = replace(value, notes=placed_at(value.notes, entry.source.place((default or entry).span)))
         if given and name.text.lower() in unused:
             try:
-                value = _constant(given[unused.pop(name.text.lower())], type_)
+                value = _given(given[unused.pop(name.text.lower())], type_)
             except Refused as error:
                 raise BadInput(f"the variable {name.text} can't be set: {error.cause}") from None
         elif given is not None and default is None:
@@ -39,4 +43,12 @@ def bind_variables(declared: Entry | None, given: Mapping[str, str] | None, erro
 
 def _constant(value: str | None, type_: Type) -> Expr:
     # Not a literal, so that what a check accepts doesn't depend on the value.
-    return Expr(cast(NULL if value is None else text(value), type_).sql, type_)
+    typed = cast(NULL if value is None else literal_text(value), type_)
+    return Expr(typed.sql, type_, notes=typed.notes)
+
+
+def _given(value: str, type_: Type) -> Expr:
+    typed = _constant(value, type_)
+    for doubt in (note for note in typed.notes if isinstance(note, Doubt) and not note.variable):
+        raise Refused(doubt.cause)
+    return typed

@@ -29,6 +29,8 @@ def check_project(project: Project, access: Access) -> None:
             )
             raise Denied(cause, "Give it one of those as its `space`.", place)
         refuse_connections([defined], access, place)
+    for name in (name for name, secrets in project.secrets.items() if secrets):
+        raise Denied("SECRET reads the server's environment.", _ASK, project.transform_places[name])
     for name, compiled in project.transforms.items():
         refuse_connections(compiled.transform.objects, access, project.transform_places[name])
     for name, plan in project.batches.items():

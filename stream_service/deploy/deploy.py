@@ -20,9 +20,10 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.reader import read_topic
 from stream_service.settings import Settings
-from transform_core.errors import Refusals, Refused
+from transform_core.errors import Refusals, Refused, Unavailable
 from transform_core.objects import DataObject
 from transform_core.result import Result
+from transform_core.secrets import require_secrets
 from transform_core.syntax.source import Source
 from transform_core.types import VARCHAR
 
@@ -83,7 +84,19 @@ def _decide(
     check_project(project, access)
     changes = decide(project, visible)
     refuse_clashes(project, snapshot, visible)
+    changes.warnings += _unset_secrets(project, sources)
     return snapshot, project, changes
+
+
+def _unset_secrets(project: Project, sources: Sequence[Source]) -> list[Refused]:
+    """Only warnings, since a transform may run on other machines. No remote caller is told what is set on this one."""
+    warnings = []
+    for name, secrets in project.secrets.items() if not any(source.is_remote for source in sources) else ():
+        try:
+            require_secrets(secrets)
+        except Unavailable as error:
+            warnings.append(Refused(error.cause, error.way_out, project.transform_places[name]))
+    return warnings
 
 
 def _refusals(changes: Changes, how: Succession, holding_rows: set[str]) -> list[Refused]:
@@ -126,7 +139,9 @@ def _report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: dict
     for each in changes.extended:
         had = {column.name for column in snapshot.objects[each.id].columns}
         added = [str(column) for column in each.columns if column.name not in had]
-        rows.append(("extend", each.kind, each.name, f"adds {', '.join(added)}" if added else "order or labels"))
+        rows.append(
+            ("extend", each.kind, each.name, f"adds {', '.join(added)}" if added else "order, labels or readings")
+        )
     for plan in changes.batches:
         action = "edit" if plan.transform.id in snapshot.batches else "create"
         detail = f"{plan.footprint.flow} (batch, version {next_version(plan.transform.id, snapshot)})"

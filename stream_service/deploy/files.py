@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from transform_core import limits
@@ -59,7 +60,9 @@ def read_code(graph: Source, file: str) -> str:
     return code
 
 
-def read_sources(paths: Paths, sql: str | None = None, files: Mapping[str, str] | None = None) -> list[Source]:
+def read_sources(
+    paths: Paths, sql: str | None = None, files: Mapping[str, str] | None = None, is_remote: bool = False
+) -> list[Source]:
     """A folder's YAML counts only if it has nodes: test cases and other programs' files stand there too."""
     named = [Path(path) for path in paths]
     found = [
@@ -68,4 +71,5 @@ def read_sources(paths: Paths, sql: str | None = None, files: Mapping[str, str] 
     sources = [s for s in found if not s.is_graph or Path(s.path) in named or _GRAPH.search(s.text)]
     sent = {posixpath.normpath(path): text.removeprefix("\ufeff") for path, text in (files or {}).items()}
     sources += [Source(path, text, sent_with=sent) for path, text in sent.items() if not path.lower().endswith(".py")]
-    return sources if sql is None else [*sources, Source("sql", sql, is_file=False, sent_with=sent)]
+    sources += [] if sql is None else [Source("sql", sql, is_file=False, sent_with=sent)]
+    return [replace(source, is_remote=is_remote) for source in sources]

@@ -12,9 +12,12 @@ from batch import compile as batches
 from batch.graph.outline import Outline
 from batch.plan import BatchPlan, BatchTransform
 from stream_service.catalog.snapshot import Snapshot
+from stream_service.deploy.doubts import doubts_of_batch, refuse_doubts
 from stream_service.deploy.files import read_code
+from stream_service.deploy.readings import with_current_readings
 from stream_service.deploy.units import Unit, read_units
 from transform_core.compiler.compile import Compiled, compile_statement, recompile, statement_of
+from transform_core.compiler.meanings import doubts_in, secrets_in
 from transform_core.errors import BadInput, Place, Refusals, Refused, collecting
 from transform_core.objects import DataObject, Stream, Table, Transform, streams_among, tables_among
 from transform_core.syntax.definitions import declared_columns, define_stream, define_table
@@ -44,6 +47,13 @@ class Project:
     @property
     def warnings(self) -> list[Refused]:
         return [warning for plan in self.batches.values() for warning in plan.warnings]
+
+    @property
+    def secrets(self) -> dict[str, list[str]]:
+        """By transform, the names of those that it uses. A preview can show any node of a graph, so all count."""
+        roots = {name: [compiled.plan] for name, compiled in self.transforms.items()}
+        roots |= {name: [node.relation for node in plan.nodes] for name, plan in self.batches.items()}
+        return {name: secrets_in(own) for name, own in roots.items()}
 
     def checked(self) -> Project:
         if self.errors:
@@ -142,12 +152,14 @@ def _is_streaming(statement: Statement, known: Mapping[str, DataObject]) -> bool
 def _streaming(
     name: str, statement: Statement, known: Mapping[str, DataObject], context: Context
 ) -> tuple[Compiled, DataObject]:
-    """The same statement keeps the meaning that it had at deploy, `*` included."""
+    """The same statement keeps the columns that it had at deploy, also for `*`, and reads them as they now say."""
     deployed = context.transforms.get(name.lower())
     if deployed and statement_of(deployed).words == statement.words and read_options(statement) == deployed.options:
         target = known[deployed.target.id]
-        return recompile(deployed), target if statement.inserts else context.define(statement, target.columns)
+        compiled = recompile(with_current_readings(deployed, known))
+        return compiled, target if statement.inserts else context.define(statement, target.columns)
     compiled = compile_statement(name, statement, known, context.define)
+    refuse_doubts(doubts_in([compiled.plan]), statement.source)
     return compiled, compiled.transform.table or compiled.transform.target
 
 
@@ -162,8 +174,11 @@ def _batch(unit: Unit, tables: Mapping[str, Table], context: Context) -> BatchPl
                 return replace(plan, outputs=tuple(current))
     setting = batches.Setting(tables, frozenset(unit.defines))
     if isinstance(written, Outline):
-        return batches.compile_graph(unit.transform, written, setting, lambda file: read_code(written.source, file))
-    return batches.compile_sql(unit.transform, written, setting, context.define_table)
+        plan = batches.compile_graph(unit.transform, written, setting, lambda file: read_code(written.source, file))
+    else:
+        plan = batches.compile_sql(unit.transform, written, setting, context.define_table)
+    refuse_doubts(doubts_of_batch(plan), written.source)
+    return plan
 
 
 def _in_order(units: Sequence[Unit], errors: list[Refused]) -> list[Unit]:

@@ -10,6 +10,7 @@ from stream_service.catalog.models import Deployment, footprint_of
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy import batch_rules
 from stream_service.deploy.project import Project, cycle_refusal
+from stream_service.deploy.readings import read_like
 from stream_service.deploy.succession import NewTransform
 from stream_service.streaming.plan import plan_transform
 from transform_core.errors import Refusals, Refused
@@ -61,7 +62,7 @@ def _objects(project: Project, snapshot: Snapshot, changes: Changes, errors: lis
             changes.created.append(new)
         elif old == new:
             changes.unchanged.append(new)
-        elif differences := _differences(old, new):
+        elif differences := _differences(read_like(old, new), new):
             cause = f"{old.name} is deployed, and can only gain nullable columns, but {'; '.join(differences)}."
             errors.append(Refused(cause, f"Give the new {new.kind} another name. {_afresh(old, snapshot)}", place))
         else:

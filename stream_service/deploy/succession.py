@@ -7,6 +7,7 @@ from difflib import unified_diff
 from typing import Literal
 
 from stream_service.catalog.models import Deployment
+from stream_service.deploy.readings import differently_read
 from stream_service.streaming.plan import Plan
 from transform_core.errors import Place, Refused
 from transform_core.objects import Transform
@@ -61,6 +62,9 @@ def check_succession(new: NewTransform, how: Succession, target_holds_rows: bool
     if how is not None:
         return
     if old.state != "retired" and old.transform.id == transform.id:
+        if changed := differently_read(old.transform, transform):
+            cause = f"{old.name} is deployed with another epoch_unit or decimal_encoding for {changed[0]}."
+            raise Refused(cause, way_out, new.place)
         lines = unified_diff(old.transform.sql.splitlines(), transform.sql.splitlines(), "deployed", "new", lineterm="")
         cause = f"{old.name} is deployed with another statement, and a streaming transform never changes."
         raise Refused(cause, "\n".join([*lines, way_out]), new.place)

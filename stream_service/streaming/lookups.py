@@ -34,7 +34,7 @@ class TableRows:
 
 
 class StreamRows:
-    """A record that doesn't fit the columns that are checked withdraws its key's row, as it does from any keyed source."""
+    """A record that doesn't fit the checked columns withdraws its key's row, as it does from any keyed source."""
 
     def __init__(self, related: Related) -> None:
         assert isinstance(related.of, Stream)

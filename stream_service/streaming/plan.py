@@ -14,8 +14,10 @@ from stream_service.streaming.records import CANDIDATES, JOIN, SINK, TARGET, Ope
 from stream_service.streaming.reshape import AppendRows, DiffRows, OfferRows
 from transform_core.compiler.check_keys import keys_cannot_collide
 from transform_core.compiler.compile import Compiled
+from transform_core.compiler.meanings import secrets_in
 from transform_core.compiler.relations import Join
 from transform_core.objects import Stream
+from transform_core.secrets import require_secrets
 
 _KINDS = {(False, False): "inner", (True, False): "left", (False, True): "right", (True, True): "full"}
 
@@ -78,7 +80,7 @@ def plan_transform(compiled: Compiled, elects: bool | None = None) -> Plan:
         Stage(
             source_channel(source),
             f"evaluate each record of {source.name}, and {action}",
-            partial(operator, compiled, source),
+            partial(_build, compiled, partial(operator, compiled, source)),
             source,
             stateful=bool(source.key) or timed,
             timed=timed,
@@ -86,12 +88,18 @@ def plan_transform(compiled: Compiled, elects: bool | None = None) -> Plan:
         for source in transform.sources
     ]
     if join:
-        stages.append(Stage(JOIN, _describe(join), partial(Match, compiled), stateful=True))
+        stages.append(Stage(JOIN, _describe(join), partial(_build, compiled, partial(Match, compiled)), stateful=True))
     if elects:
         rule = "oldest live" if join or any(source.key for source in transform.sources) else "latest"
         summary = f"publish the {rule} row for each key to {target.name}"
         stages.append(Stage(CANDIDATES, summary, partial(Elect, compiled), stateful=True))
     return Plan(compiled, tuple(stages))
+
+
+def _build(compiled: Compiled, operator: Callable[[Surroundings], Operator], surroundings: Surroundings) -> Operator:
+    """An operator that evaluates the statement. Without its secrets there is none, so no record is blamed for that."""
+    require_secrets(secrets_in([compiled.plan]))
+    return operator(surroundings)
 
 
 def _describe(join: Join) -> str:

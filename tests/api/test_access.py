@@ -1,5 +1,6 @@
 """What each role, and each data space, may not do."""
 
+import hmac
 import sqlite3
 from datetime import timedelta
 
@@ -183,6 +184,31 @@ async def test_not_even_an_admin_reads_a_file_or_the_environment(served, run_id,
     assert "no such file was sent" in answer.text
     answer = await served.admin.post("/api/check", json={"sql": "CREATE STREAM s (n INT) WITH (topic = '${PASSWORD}')"})
     assert (answer.status_code, SECRET in answer.text) == (400, False)
+
+
+async def test_only_an_admin_uses_a_secret_and_no_one_learns_what_is_set(served, monkeypatch):
+    monkeypatch.setenv("WEIR_SECRET_ONE", SECRET)
+    monkeypatch.setenv("ONE", SECRET)
+    writer, table = served.client(served.token("write", "default")), "CREATE TABLE t (v VARCHAR);"
+    inputs = [{"name": "t", "text": '{"v":"ann"}'}]
+
+    async def answer(client, route, expression, **more):
+        sql = f"{table} CREATE TABLE o AS SELECT {expression} AS v FROM t"
+        found = await client.post(f"/api/{route}", json={"sql": sql, **more})
+        return found.status_code, found.text.replace("TWO", "ONE")
+
+    for route, more in (("check", {}), ("preview", {"inputs": inputs}), ("transforms", {})):
+        assert (await answer(writer, route, "HMAC(v, SECRET('ONE'))", **more))[0] == 403
+    stream = "CREATE STREAM s (v VARCHAR); CREATE STREAM o AS SELECT v FROM s WHERE MD5(SECRET('ONE')) = v"
+    unused = "nodes:\n  a: {input: t}\n  b: {filter: a, where: MD5(SECRET('ONE')) = v}\n  c: {output: a, to: o}"
+    for asked in ({"sql": stream}, {"sql": table, "files": {"g.yaml": unused}}):
+        assert (await writer.post("/api/check", json=asked)).status_code == 403
+
+    status, text = await answer(served.admin, "preview", "HMAC(v, SECRET('ONE'))", inputs=inputs)
+    assert (status, hmac.new(SECRET.encode(), b"ann", "sha256").hexdigest() in text) == (200, True)
+    for expression, status in (("MD5(v || '${NAME}')", 400), ("MD5(SECRET('NAME'))", 200)):
+        is_set, is_not = [await answer(served.admin, "check", expression.replace("NAME", n)) for n in ("ONE", "TWO")]
+        assert (is_set[0], is_set) == (status, is_not)
 
 
 async def test_only_a_hash_is_stored(served):

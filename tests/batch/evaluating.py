@@ -32,10 +32,11 @@ class Tables:
         self.tables = read_project([self.ddl], Context()).checked().objects
         self.sandbox = Sandbox([])
         for name, given in rows.items():
-            table = self.tables[name]
-            names = [column.name for column in table.columns]
-            values = [dict(zip(names, row, strict=True)) if isinstance(row, tuple) else row for row in given]
-            self.sandbox.load(table, *read_data(values, table))
+            names = [column.name for column in self.tables[name].columns]
+            self.load(name, [dict(zip(names, row, strict=True)) if isinstance(row, tuple) else row for row in given])
+
+    def load(self, name, data):
+        self.sandbox.load(self.tables[name], *read_data(data, self.tables[name]))
 
     def __enter__(self):
         return self

@@ -239,11 +239,34 @@ def test_variables_are_typed(tables):
 
 @pytest.mark.parametrize(
     ("given", "words"),
-    [({}, "--set name"), ({"name": "", "day": "soon"}, "valid DATE"), ({"name": "", "rat": "1"}, "Did you mean rate")],
+    [
+        ({}, "--set name"),
+        ({"name": "", "day": "soon"}, "valid DATE"),
+        ({"name": "", "day": "31-01-02"}, "valid DATE"),
+        ({"name": "", "rat": "1"}, "Did you mean rate"),
+    ],
 )
 def test_wrong_variables(tables, given, words):
     with pytest.raises(BadInput, match=words):
         recompile(tables.plan(VARIABLES).transform, given)
+
+
+def test_a_local_time_passes_through_nodes_and_a_declared_type_is_a_columns(tables):
+    nodes = """
+        a: {input: people}
+        b: {filter: a, where: name = 'Bo'}
+        c:
+          formula: b
+          columns:
+            wall: {sql: $at AT TIME ZONE 'Asia/Tokyo', type: TIMESTAMP}
+            read: {sql: "'2031-01-15 ' || '10:00'", type: TIMESTAMP}
+        d: {append: [c, c]}
+        e: {aggregate: d, by: [read], values: {wall: MAX(wall)}}
+        n:
+          sql: SELECT HOUR(wall AT TIME ZONE 'Asia/Tokyo') AS back, HOUR(read AT TIME ZONE 'Asia/Tokyo') AS h FROM e
+    """
+    text = graph(nodes, "variables: {at: TIMESTAMP}")
+    assert tables.rows(text, at="2031-01-15 10:00") == [{"back": 10, "h": 19}]
 
 
 def test_odd_names_pass_through_every_step(tables):

@@ -214,3 +214,30 @@
       {"k":"x|\\|y"}
       {"k":"|\\N"}
       {"k":"|\\\\N"}
+
+- name: a repeated key has its last value, however it is read
+  sql: |
+    CREATE STREAM s (a STRUCT(n DECIMAL(3,2)), j JSON);
+    CREATE STREAM o AS SELECT a.n AS declared, j ->> '$.b.n' AS path, j.b.n AS dotted, JSON_KEYS(j) AS names FROM s
+  given: [{s: "{\"a\":{\"n\":1,\"n\":2.50},\"j\":{\"b\":{},\"b\":{\"n\":1,\"n\":2.50}}}\n"}]
+  expect: {o: [{declared: 2.5, path: "2.50", dotted: 2.5, names: [b]}]}
+
+- name: text that is no path is a key
+  sql: |
+    CREATE STREAM s (j JSON);
+    CREATE STREAM o AS SELECT j ->> '/health' AS a, j -> '_id' ->> '$oid' AS b, j ->> '{"a/b"}' AS c, j['$.x'] AS d FROM s
+  given: [{s: [{j: {/health: up, health: down, _id: {$oid: abc}, '{"a/b"}': q, $.x: 1, x: 2}}]}]
+  expect: {o: [{a: up, b: abc, c: q, d: 1}]}
+
+- name: a broken path is no key
+  sql: |
+    CREATE STREAM s (j JSON);
+    CREATE STREAM o AS SELECT j ->> '$.a[' AS v FROM s
+  refused: JSON path
+
+- name: JSON_CONTAINS compares every digit
+  sql: |
+    CREATE STREAM s (j JSON);
+    CREATE STREAM o AS SELECT JSON_CONTAINS(j, '12345678901234567890.1') AS v FROM s
+  given: [{s: "{\"j\":[12345678901234567890.10]}\n{\"j\":[12345678901234567890.2]}\n"}]
+  expect: {o: [{v: true}, {v: false}]}

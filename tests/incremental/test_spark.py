@@ -1,5 +1,6 @@
 """Spark with two executors, each a process of its own, gives the rows that DuckDB does."""
 
+import hmac
 from collections import Counter
 from functools import partialmethod
 from pathlib import Path
@@ -55,7 +56,9 @@ async def test_the_examples(spark, case):
     assert {run["engine"] for run in await spark.runs()} == {"spark"}
 
 
-async def test_the_function_reference(spark):
+async def test_the_function_reference(spark, monkeypatch):
+    # The executors started before this, so they have it only if the run sends it.
+    monkeypatch.setenv("WEIR_SECRET_SALT", "c")
     examples = [f.example.split(" → ") for family in FAMILIES.values() for f in family if "_timestamp" not in f.example]
     calls = ", ".join(f"{call} AS c{number}" for number, (call, _) in enumerate(examples))
     await spark.deploy(sql=f"CREATE TABLE s (n INT); CREATE TABLE o AS SELECT {calls} FROM s")
@@ -86,3 +89,16 @@ async def test_generated_statements_in_full_and_incrementally(spark, seed):
             tables
         )
         tables = {name: [*change(random, rows, name != "log"), random_row(random, 20)] for name, rows in tables.items()}
+
+
+async def test_executors_join_by_a_secrets_hash_and_a_missing_one_stops_the_run(spark, monkeypatch):
+    masked = "HMAC(a.v, SECRET('JOINED'))"
+    await spark.deploy(
+        sql=f"CREATE TABLE t (v VARCHAR); CREATE TABLE o AS SELECT a.v FROM t a JOIN t b ON {masked} = b.v"
+    )
+    await spark.load("t", [{"v": "ann"}, {"v": "bo"}, {"v": hmac.new(b"pepper", b"ann", "sha256").hexdigest()}])
+    with pytest.raises(WeirError, match="WEIR_SECRET_JOINED"):
+        await spark.run("o")
+    monkeypatch.setenv("WEIR_SECRET_JOINED", "pepper")
+    await spark.run("o")
+    assert await spark.query("o") == [{"v": "ann"}]

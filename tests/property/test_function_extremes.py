@@ -26,8 +26,8 @@ VALUES = {
 }
 SPECIAL_TEXT = {
     "PATTERN": ["", "(a)|b", "(", "\\C", ".*"],
-    "ZONE": ["", "UTC", "Pacific/Kiritimati", "Nowhere"],
-    "PATH": ["", "a", "$.a[1]", "$.", "$.a[*]", "/a/2/b", "$[#-1]"],
+    "ZONE": ["", "UTC", "Pacific/Kiritimati", "Nowhere", "PDT", "BST", "-03:30"],
+    "PATH": ["", "a", "$.a[1]", "$.", "$.a[*]", "/a/2/b", "$[#-1]", "$oid", "/~"],
 }
 LITERALS = {"FORMAT": "'%Y'", "PART": "'microseconds'", "OPTIONS": "'i'", "ORDER": "'DESC'"}
 CHOICES = {
@@ -56,11 +56,13 @@ def calls():
                 arguments[1] = "-1"
             if name == "REGEXP_EXTRACT":
                 arguments[2] = "1"
+            if name == "HMAC":
+                arguments[2] = "'sha1'"
             if name == "JSON_OBJECT":
                 columns[0] = ("VARCHAR", TEXT)
             call = f"{name}({', '.join(arguments)})"
             call = f"DATE '2031-03-05' + {call}" if function.returns == "INTERVAL" else call
-            if kinds:
+            if kinds and name != "SECRET":
                 yield pytest.param(call, columns, id=f"{name}({', '.join(type_ for type_, _ in columns)})")
 
 

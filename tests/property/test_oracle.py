@@ -1,6 +1,7 @@
 """A statement gives what a record-at-a-time interpreter gives, however its input is batched."""
 
 import os
+import re
 from random import Random
 
 from hypothesis import given, note, settings
@@ -30,7 +31,12 @@ def interpreted(query, rows):
 def test_rows_and_problems_are_the_interpreters(random, batch_size):
     columns = schema(random)
     query = Queries(random, columns).statement()
-    rows, records = zip(*(record(random, columns) for _ in range(min(60, 3 * batch_size))), strict=True)
+    named = set(re.findall(r"\bc\d+\b", query.sql))
+    # What an inner query names may be pruned.
+    checked, unread = () if "(SELECT" in query.sql else named, dict(columns).keys() - named
+    rows, records = zip(
+        *(record(random, columns, checked, unread) for _ in range(min(60, 3 * batch_size))), strict=True
+    )
     declared = ", ".join(f"{name} {type_}" for name, type_ in columns)
     note(f"{declared}\n{query.sql}\n{records}")
 

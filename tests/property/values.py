@@ -145,12 +145,15 @@ def wrong(random, type_):
     return None if type_ == "JSON" else random.choice(["[]", "{}", *own.get(type_, ["1e999", '"many"', '""'])])
 
 
-def record(random, fields):
-    """A record's row, or None if it is a problem, and its bytes."""
+def record(random, fields, checked=None, unread=()):
+    """A record's row, or None if it is a problem, and its bytes. Only `checked` and `unread` columns get bad values."""
     row, text = written_object(random, fields)
     name, type_ = random.choice(fields)
+    misfit = wrong(random, type_) if checked is None or name in (*checked, *unread) else None
+    if misfit and name in unread and random.random() < 0.3:
+        return row, f'{text[:-1]}{"," * (text != "{}")}"{name}":{misfit}}}'.encode()
     if random.random() < 0.85:
         return row, text.encode()
     garbage = [text[:-1], text + text, f"[{text}]", "", "null", "\x00\x01"]
-    misfit = wrong(random, type_)
-    return None, random.choice([*garbage, *[f'{{"{name}":{misfit}}}'] * (6 if misfit else 0)]).encode()
+    misfits = [f'{{"{name}":{misfit}}}'] * (6 if misfit and name not in unread else 0)
+    return None, random.choice([*garbage, *misfits]).encode()

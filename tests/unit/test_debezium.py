@@ -100,6 +100,7 @@ def read(type_, *records, options="", key="INT"):
         ("STRUCT(Day DATE, n DECIMAL(9,2))", PAIR, "", {"day": 1, "n": unscaled(150)}, PLAIN_PAIR),
         ("JSON", PAIR, "", {"day": 1, "n": unscaled(150)}, {"day": "1970-01-02", "n": Decimal("1.5")}),
         ("JSON", {"type": "map", "values": named("Date")}, "", {"a": 1}, {"a": "1970-01-02"}),
+        ("JSON", {"type": "array", "items": {"type": "string"}}, "", ["[1]", "[x"], ["[1]", "[x"]),
         ("DATE", named("StructuredDate"), "", DAY, "2031-03-05"),
         ("VARCHAR", named("StructuredTime"), "", CLOCK | {"nanos": 5 * 10**8}, "09:30:00.5"),
         ("VARCHAR", named("StructuredZonedTime"), "", CLOCK | {"offsetSeconds": -12600}, "09:30:00-03:30"),

@@ -13,7 +13,8 @@ FUNCTIONS = [function for family in FAMILIES.values() for function in family]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.names[0])
-def test_an_example_gives_its_result_under_every_name(function):
+def test_an_example_gives_its_result_under_every_name(function, monkeypatch):
+    monkeypatch.setenv("WEIR_SECRET_SALT", "c")
     call, result = function.example.split(" → ")
     assert f"{function.names[0]}(" in call
     calls = {name: call.replace(f"{function.names[0]}(", f"{name}(") for name in function.names}

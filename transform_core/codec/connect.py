@@ -42,7 +42,7 @@ class Payloads:
 
     def plain_row(self, fields: Mapping[str, Raw], schema: Schema | None) -> bytes:
         """Raises ValueError, with the column's name."""
-        schemas = {part.field: part for part in schema.fields} if schema else {}
+        schemas = schema.by_field if schema else {}
         row = {}
         for name, raw in fields.items():
             if column := self._columns.get(name.lower()):
@@ -123,20 +123,17 @@ def _opening_as_wrappers(values: pa.Array) -> list[int]:
     return binary.where(pc.match_substring_regex(values, _OPENING))
 
 
-def _plain(token: bytes, type_: Type, schema: Schema | None) -> object:
+def _plain(token: bytes, type_: Type | None, schema: Schema | None) -> object:
+    """A value inside a JSON column has no declared type."""
     if schema is None:
         return Raw(token)
     if token.startswith(b"["):
-        element = type_.element or types.JSON
-        return [_plain(bytes(each), element, schema.items) for each in _ELEMENTS.decode(token)]
-    if token.startswith(b"{") and not is_one_value(schema, type_):
-        if type_.kind not in (Kind.STRUCT, Kind.JSON):
-            return Raw(token)
-        schemas = {part.field: part for part in schema.fields}
-        declared = {field.name.lower(): field.type for field in type_.fields}
-        return {
-            name: _plain(bytes(inner), declared.get(name.lower(), types.JSON), schemas.get(name, schema.values))
-            for name, inner in OBJECT.decode(token).items()
-            if name.lower() in declared or type_.kind == Kind.JSON
-        }
-    return plain_scalar(token, type_, schema)
+        return [_plain(bytes(each), type_ and type_.element, schema.items) for each in _ELEMENTS.decode(token)]
+    if not token.startswith(b"{") or is_one_value(schema, type_ or types.JSON):
+        return plain_scalar(token, type_ or (types.JSON if schema.logical == "Json" else types.VARCHAR), schema)
+    declared = {field.name.lower(): field.type for field in type_.fields} if type_ else {}
+    return {
+        name: _plain(bytes(inner), declared.get(name.lower()), schema.by_field.get(name, schema.values))
+        for name, inner in OBJECT.decode(token).items()
+        if name.lower() in declared or not declared
+    }

@@ -17,7 +17,7 @@ from transform_core.codec.malformed import over_limits, why_malformed
 from transform_core.codec.scalars import NANOSECONDS
 from transform_core.codec.surrogates import without_lone_surrogates
 from transform_core.objects import Stream
-from transform_core.types import Column, EpochUnit, Kind, Type
+from transform_core.types import TIMES, Column, EpochUnit, Kind, Type
 
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]{2}|[A-Za-z0-9+/]=|==)")
 _ALSO_A_NUMBER = re.compile(r"\+?\d+([eE]\+?\d+)?")
@@ -72,7 +72,7 @@ class Debezium(Payloads):
             change = msgspec.json.decode(payload, type=_Change)
         except msgspec.DecodeError:
             raise ValueError("not one of Debezium's changes, with `op`, `before` and `after`") from None
-        schema = schema and next((part for part in schema.fields if part.field == "after"), None)
+        schema = schema and schema.by_field.get("after")
         if change.op == "d":
             key = {name: token for name, token in (change.before or {}).items() if name.lower() in self._key}
             return self.plain_row(key, schema), True
@@ -93,14 +93,14 @@ class Debezium(Payloads):
             return [self._by_declared_type(bytes(element), type_.item, column) for element in elements]
         if token.startswith(b"{") and kind in (Kind.DECIMAL, Kind.DOUBLE):
             return logical_types.variable_scale_decimal(token)
-        if kind == Kind.DATE and INTEGER.fullmatch(token):
-            return logical_types.day_text(int(token))
-        unit = column.epoch_unit or self._stream.epoch_unit
-        if kind == Kind.TIMESTAMP and unit and INTEGER.fullmatch(token):
-            if not column.epoch_unit:
-                _check_unit(int(token), unit)
-            return logical_types.instant_text(int(token), unit)
-        return Raw(token)
+        if kind not in TIMES or not INTEGER.fullmatch(token):
+            return Raw(token)
+        count, unit = int(token), column.epoch_unit or self._stream.epoch_unit
+        if kind == Kind.DATE:
+            return logical_types.day_text(count)
+        if unit and not column.epoch_unit:
+            _check_unit(count, unit)
+        return (unit and logical_types.infinity(count, unit)) or count
 
     def _decimal(self, text: str, type_: Type) -> object:
         encoding = self._stream.decimal_encoding

@@ -9,7 +9,7 @@ import re
 from base64 import b64decode
 from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 
 import msgspec
 from msgspec import Raw
@@ -35,7 +35,7 @@ _INFINITE_WORDS = {"POSITIVE_INFINITY": "infinity", "NEGATIVE_INFINITY": "-infin
 _STRUCTURED = re.compile(r"Structured(?:Zoned)?(Date|Timestamp|Time|Duration)")
 
 
-class Schema(msgspec.Struct):
+class Schema(msgspec.Struct, dict=True):
     """A Connect schema, as JsonConverter writes it."""
 
     type: str = ""
@@ -46,10 +46,14 @@ class Schema(msgspec.Struct):
     items: Schema | None = None
     values: Schema | None = None
 
-    @property
+    @cached_property
     def logical(self) -> str:
         """Its logical type, without the package."""
         return (self.name or "").rpartition(".")[2]
+
+    @cached_property
+    def by_field(self) -> dict[str, Schema]:
+        return {part.field: part for part in self.fields}
 
 
 class _VariableScale(msgspec.Struct):
@@ -83,10 +87,10 @@ def plain_scalar(token: bytes, type_: Type, schema: Schema) -> object:
     logical, kind = schema.logical, type_.kind
     if token.startswith(b'"'):
         return _from_text(msgspec.json.decode(token), type_, schema)
-    if logical == "VariableScaleDecimal" and token.startswith(b"{"):
+    if token.startswith(b"{"):
+        if structured := _STRUCTURED.match(logical):
+            return _structured(msgspec.json.decode(token, type=_Parts), structured[1])
         return variable_scale_decimal(token)
-    if (structured := _STRUCTURED.match(logical)) and token.startswith(b"{"):
-        return _structured(msgspec.json.decode(token, type=_Parts), structured[1])
     # A numeric column takes the count itself.
     if logical in _COUNTS and kind not in NUMBERS and INTEGER.fullmatch(token):
         return _COUNTS[logical](int(token))
@@ -104,13 +108,13 @@ def is_one_value(schema: Schema, type_: Type) -> bool:
 
 def plain_string(text: str, type_: Type, is_json: bool = False) -> object:
     """Text that needs no schema to be understood: JSON inside a string, and the infinities."""
-    if type_.kind in (Kind.JSON, *NESTED) and (is_json or text.startswith(("{", "["))):
+    if (is_json or text.startswith(("{", "["))) and type_.kind in (Kind.JSON, *NESTED):
         if over_limits([text.encode()]):
             raise ValueError("its JSON is nested over the limit")
         return msgspec.json.decode(without_lone_surrogates(text.encode()), type=Raw)
     if type_.kind in TIMES and (infinite := _INFINITE_YEARS.match(text)):
         return f"{infinite[1]}infinity"
-    return _INFINITE_WORDS.get(text, text) if type_.kind == Kind.DOUBLE else text
+    return _INFINITE_WORDS[text] if text in _INFINITE_WORDS and type_.kind == Kind.DOUBLE else text
 
 
 def day_text(days: int) -> str:
@@ -118,8 +122,12 @@ def day_text(days: int) -> str:
 
 
 def instant_text(count: int, unit: EpochUnit) -> str:
-    infinite = (_INFINITE_MILLISECONDS if unit == "ms" else _INFINITE_TIMES).get(count)
-    return infinite or f"{(EPOCH + timedelta(microseconds=count * NANOSECONDS[unit] // 1000)).isoformat()}Z"
+    return infinity(count, unit) or f"{(EPOCH + timedelta(0, 0, count * NANOSECONDS[unit] // 1000)).isoformat()}Z"
+
+
+def infinity(count: int, unit: EpochUnit) -> str | None:
+    """The infinity that a count from 1970 stands for, if any."""
+    return (_INFINITE_MILLISECONDS if unit == "ms" else _INFINITE_TIMES).get(count)
 
 
 def decimal_number(encoded: str, scale: int) -> Raw:

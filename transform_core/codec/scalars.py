@@ -18,9 +18,10 @@ NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
+# As DuckDB reads them: with underscores between digits, and even with a point after the exponent.
 _DIGITS = r"\d+(?:_\d+)*"
-_NUMBER = re.compile(rf"\s*[+-]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][+-]?\d{{1,9}})?\s*", re.ASCII)
-_HEX_OR_BINARY = re.compile(r"\s*0(x[0-9a-f]+(_[0-9a-f]+)*|b[01]+(_[01]+)*)\s*", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(rf"\s*[+-]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][+-]?\d(_?\d){{0,8}}\.?)?\s*", re.ASCII)
+_HEX_OR_BINARY = re.compile(r"\s*0(x[0-9a-f]+(_[0-9a-f]+)*|b[01]+(_[01]+)*)", re.ASCII | re.IGNORECASE)
 _NOT_FINITE = re.compile(r"\s*[+-]?(nan|inf|infinity)\s*", re.ASCII | re.IGNORECASE)
 _TIME = re.compile(
     r"(?P<year>\d{4})[-/ \\](?P<month>\d\d?)[-/ \\](?P<day>\d\d?)"
@@ -38,23 +39,23 @@ _TEXT = msgspec.json.Decoder(str)
 
 def read_scalar(token: bytes, type_: Type, epoch_unit: EpochUnit | None) -> object:
     """A JSON value."""
-    token = without_lone_surrogates(token)
     try:
         if type_.kind == Kind.JSON:
             return msgspec.json.format(token, indent=-1).decode()
         text = _TEXT.decode(token) if token.startswith(b'"') else token.decode()
     except (msgspec.DecodeError, UnicodeError):
+        if (mended := without_lone_surrogates(token)) != token:
+            return read_scalar(mended, type_, epoch_unit)
         raise ValueError("isn't valid Unicode text") from None
     if token.startswith((b"{", b"[")):
         raise ValueError(f"isn't of type {type_}")
-    return read_text(text, type_, epoch_unit)
+    return text if type_.kind == Kind.VARCHAR else read_text(text, type_, epoch_unit)
 
 
 def read_text(text: str, type_: Type, epoch_unit: EpochUnit | None = None) -> object:
+    """A boolean, a number, a date or a time."""
     try:
         match type_.kind:
-            case Kind.VARCHAR:
-                return text
             case Kind.BOOLEAN:
                 return _boolean(text)
             case Kind.DATE:
@@ -85,6 +86,7 @@ def _number(text: str, type_: Type) -> object:
         return _in_range(int(text, 0), type_)
     if not _NUMBER.fullmatch(text):
         raise ValueError(f"isn't a number, as {type_} needs")
+    text = text.rstrip().removesuffix(".")
     if type_.kind == Kind.DOUBLE:
         if math.isinf(float(text)):
             raise OverflowError

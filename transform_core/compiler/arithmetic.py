@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from transform_core import types
+from transform_core.compiler import times
 from transform_core.compiler.casts import cast, whole_digits
 from transform_core.compiler.coercion import as_decimal, read_literal, unify
 from transform_core.compiler.expression import FAIL, Expr, apply
@@ -122,4 +123,5 @@ def _calendar(left: Expr, operator: str, right: Expr) -> Expr:
         left, right = (cast(value, types.INT) if value.kind in INTEGERS else value for value in (left, right))
     elif result == types.INTERVAL and left.kind in TIMES:
         left, right = unify([left, right])
-    return apply(f"({{0}} {operator} {{1}})", [left, right], result, OVERFLOW)
+    value = apply(f"({{0}} {operator} {{1}})", [left, right], result, OVERFLOW)
+    return times.like(value, left if left.kind in TIMES else right) if result.kind == Kind.TIMESTAMP else value

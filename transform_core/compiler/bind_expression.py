@@ -8,20 +8,24 @@ from dataclasses import replace
 from sqlglot import exp
 
 from transform_core import limits, types
-from transform_core.compiler import arithmetic, casts, conditions, functions, nested, operators
+from transform_core.compiler import arithmetic, casts, conditions, functions, nested, operators, times
 from transform_core.compiler.coercion import number
 from transform_core.compiler.expression import NULL, Expr, Failure, apply, text
 from transform_core.compiler.functions.arrays import array_of
+from transform_core.compiler.functions.hashes import HASHES
 from transform_core.compiler.functions.signature import Argument
+from transform_core.compiler.notes import Doubt, placed_at, unread_variables
 from transform_core.compiler.scope import Scope
 from transform_core.errors import Refused
 from transform_core.syntax.allowed import needs_all_rows
 from transform_core.syntax.source import Source, placed
-from transform_core.syntax.type_names import read_type
-from transform_core.types import Type
+from transform_core.syntax.type_names import read_cast_type, read_type
+from transform_core.types import Kind, Type
 
 # In a node's meta: the value that a variable or the clock is given, and the slot that a column turned out to be.
 GIVEN, RESOLVED = "given", "resolved"
+# In a cast's meta: that it stands for a column's declared type, and wasn't written as SQL.
+DECLARED = "declared"
 UNNESTS = ("UNNEST", "EXPLODE")
 
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"}
@@ -67,7 +71,9 @@ class ExpressionBinder:
             return conditions.boolean(self.bind(node))
 
     def attribute(self, value: Expr, node: exp.Expr) -> Expr:
-        """Gives the node's text to the failures that it has just added."""
+        """Gives the node's text to the failures that it has just added, and its place to the doubts."""
+        if any(isinstance(note, Doubt) and note.place is None for note in value.notes):
+            value = replace(value, notes=placed_at(value.notes, self._source.place(node)))
         if all(failure.text for failure in value.failures):
             return value
         written = self._source.place(node).covered
@@ -97,9 +103,9 @@ class ExpressionBinder:
                 node.meta[RESOLVED] = value.slot
                 return operators.descend(value, fields)
             case exp.Literal():
-                return text(node.name) if node.is_string else number(node.name)
+                return literal_text(node.name) if node.is_string else number(node.name)
             case exp.ByteString() | exp.RawString():
-                return text(node.name)
+                return literal_text(node.name)
             case exp.Neg() if isinstance(node.this, exp.Literal) and not node.this.is_string:
                 return number(f"-{node.this.name}")
             case exp.Null():
@@ -148,8 +154,7 @@ class ExpressionBinder:
             case exp.Case():
                 return self._case(node)
             case exp.Cast():
-                convert = casts.try_cast if isinstance(node, exp.TryCast) else casts.cast
-                return convert(self.bind(node.this), read_type(node.to, self._source))
+                return self._cast(node)
             case exp.Neg():
                 return arithmetic.negate(self.bind(node.this))
             case exp.BitwiseNot():
@@ -172,6 +177,13 @@ class ExpressionBinder:
                 return functions.call(name, self._all([node.this, node.expression]))
         raise Refused("this can't stand here.", "The manual's SQL page lists what an expression can be.")
 
+    def _cast(self, node: exp.Cast) -> Expr:
+        value = self.bind(node.this)
+        if not node.meta.get(DECLARED):
+            return times.written_cast(value, read_cast_type(node.to, self._source), isinstance(node, exp.TryCast))
+        to = read_type(node.to, self._source)
+        return value if value.kind == to.kind == Kind.TIMESTAMP else casts.cast(value, to)
+
     def _call(self, node: exp.Anonymous) -> Expr:
         name = node.name.upper()
         if name in _AGGREGATES:
@@ -182,6 +194,9 @@ class ExpressionBinder:
             )
         if name in ("STRUCT_PACK", "STRUCT"):
             return self._struct(node)
+        if name == "SECRET" and not (_is_hashed(node) and self._scope.columns):
+            way_out = "Write HMAC(email, SECRET('KEY')), or SHA256(email || SECRET('SALT'))."
+            raise Refused("a secret stands only in a query's hash or HMAC, alone or joined to other text.", way_out)
         functions.lookup(name)
         return functions.call(name, [self._argument(argument) for argument in node.expressions])
 
@@ -215,3 +230,17 @@ class ExpressionBinder:
             tests = [conditions.compare(subject, "=", test) for test in tests]
         results = self._all([*(branch.args["true"] for branch in branches), node.args.get("default") or exp.Null()])
         return conditions.choose(tests, results)
+
+
+def literal_text(written: str) -> Expr:
+    """Text that a user wrote out."""
+    return text(written).noting(*unread_variables(written))
+
+
+def _is_hashed(node: exp.Expr) -> bool:
+    """Whether a hash takes the whole of this value, so that no part of it can be told from the result."""
+    above = node.parent
+    name = above.name.upper() if isinstance(above, exp.Anonymous) else ""
+    if above and (isinstance(above, exp.Paren | exp.DPipe) or name in ("CONCAT", "CONCAT_WS")):
+        return _is_hashed(above)
+    return name in HASHES

@@ -6,29 +6,22 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from transform_core import types
-from transform_core.compiler import json_sql, nested
-from transform_core.compiler.expression import FAIL, Expr, apply, combine, derive, probe, sql_type, text
+from transform_core.compiler import json_paths, json_sql, nested, text_casts
+from transform_core.compiler.expression import FAIL, Expr, apply, combine, derive, is_valid, probe, sql_type, text
+from transform_core.compiler.notes import Change, Doubt, tried
 from transform_core.errors import Refused
-from transform_core.types import INTEGERS, NESTED, NUMBERS, TIMES, Kind, Type
+from transform_core.types import NESTED, NUMBERS, TIMES, Column, Kind, Type
 
 _WHOLE_DIGITS = {Kind.INT: 10, Kind.BIGINT: 19}
 _KEEPS_TEXT = {(Kind.INT, Kind.BIGINT), *((kind, Kind.VARCHAR) for kind in (Kind.INT, Kind.BIGINT, Kind.DATE))}
-_MAY_HAVE_FRACTION = "regexp_matches({0}, '[.]|[eE]-')"
-# Whether a number's last digit other than 0 lies after its point, once the exponent has moved that.
-_HAS_FRACTION = (
-    r"length(rtrim(regexp_replace({0}, '[eE].*|\D', '', 'g'), '0')) > greatest(0, "
-    r"length(regexp_replace({0}, '[.eE].*|\D', '', 'g')) + "
-    r"coalesce(TRY_CAST(regexp_extract({0}, '[eE]([+-]?[\d_]+)', 1) AS DOUBLE), 0))"
-)
 
 
 def cast(value: Expr, to: Type) -> Expr:
-    if value.type == to:
-        return value
+    if _is_already(value, to):
+        return value if value.type == to else replace(value, type=to, is_local=None)
     result = _cast(value, to)
     if value.literal is not None and result.failures:
-        probe(result.sql, f"{value.literal!r} isn't a valid {to}")
-        return Expr(result.sql, to)
+        return _constant(value, result)
     if {value.kind, to.kind} == TIMES:
         return replace(result, floor_of=value)
     return result.made_of(value) if (value.kind, to.kind) in _KEEPS_TEXT else result
@@ -36,20 +29,43 @@ def cast(value: Expr, to: Type) -> Expr:
 
 def try_cast(value: Expr, to: Type) -> Expr:
     """NULL where the cast itself fails. A failure of its operand is still one."""
-
-    def attempt(operand: Expr) -> Expr:
-        sql = _cast(operand, to).sql
-        native = f"CAST({operand.sql} AS {sql_type(to)})"
-        return Expr(f"TRY_{sql}" if sql == native else f"TRY({sql})", to)
-
-    if value.type == to:
-        return value
+    if _is_already(value, to):
+        return cast(value, to)
     if value.kind == to.kind == Kind.ARRAY:
         return nested.each(value, lambda element: try_cast(element, to.item))
+    if value.kind == Kind.VARCHAR and to.kind in (Kind.BOOLEAN, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE):
+        # For each value that fails, DuckDB's own TRY_CAST costs far less than TRY.
+        return apply(f"TRY_CAST({{0}} AS {to})", [text_casts.respelled(value, to, tries=True)], to)
+    return attempt(value, lambda operand: _cast(operand, to))
+
+
+def attempt(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """The changed value, or NULL where the change itself fails."""
+
+    def guarded(operand: Expr) -> Expr:
+        changed = change(operand)
+        is_native = changed.sql == f"CAST({operand.sql} AS {sql_type(changed.type)})"
+        sql = f"TRY_{changed.sql}" if is_native else f"TRY({changed.sql})"
+        return Expr(sql, changed.type, notes=tried(changed.notes))
+
     if not value.failures:
-        return derive(value, attempt, shared=False)
-    name = value.standing_for("tried")
-    return combine(f"list_transform([{value.sql}], lambda tried: {attempt(name).sql})[1]", to, [value])
+        return derive(value, guarded, shared=False)
+    result = guarded(value.standing_for("tried"))
+    return combine(f"list_transform([{value.sql}], lambda tried: {result.sql})[1]", result.type, [value, result])
+
+
+def _is_already(value: Expr, to: Type) -> bool:
+    """Whether the types differ at most in what their times are taken for."""
+    return value.type == to or (value.kind == to.kind and value.type.in_a_column == to.in_a_column)
+
+
+def _constant(literal: Expr, result: Expr) -> Expr:
+    """A cast of a literal is tried now, and so can't fail later."""
+    cause = f"{literal.literal!r} isn't a valid {result.type}"
+    if result.kind in NESTED and result.notes and not is_valid(result.sql):
+        return result.noting(Doubt(f"{cause}.", ""))
+    probe(result.sql, cause)
+    return Expr(result.sql, result.type).noting(*literal.notes, *result.notes)
 
 
 def whole_digits(type_: Type) -> int:
@@ -58,33 +74,23 @@ def whole_digits(type_: Type) -> int:
 
 def _cast(value: Expr, to: Type) -> Expr:
     source, target = value.kind, to.kind
-    invalid = f"the value isn't a valid {to}"
     if source == Kind.NULL:
         return combine(f"CAST({value.sql} AS {sql_type(to)})", to, [value])
     if source == Kind.JSON:
         return _from_json(value, to)
+    if source == Kind.VARCHAR:
+        return _from_json(_cast(value, types.JSON), to) if target in NESTED else text_casts.from_text(value, to)
     if target == Kind.JSON:
-        if source == Kind.VARCHAR:
-            return apply(r"trim(CAST(CAST({0} AS JSON) AS VARCHAR), e' \t\r\n')", [value], to, invalid)
         return json_sql.to_json(value)
     if source == target == Kind.ARRAY:
         # DuckDB's own cast of a list also fails on the elements of rows that were filtered out.
         return nested.each(value, lambda element: cast(element, to.item))
     if source == target == Kind.STRUCT and _names(value.type) == _names(to):
         return _repack(value, to, nested.field)
-    if source == Kind.VARCHAR and target in NESTED:
-        return _from_json(_cast(value, types.JSON), to)
     if target == Kind.VARCHAR:
         return json_sql.number_text(value)
-    if source == Kind.VARCHAR and target == Kind.TIMESTAMP:
-        return apply("CAST(CAST({0} AS TIMESTAMPTZ) AS TIMESTAMP)", [value], to, invalid)
-    if source == Kind.VARCHAR and target in INTEGERS:
-        # DuckDB would round '1.5'. The first test spares plain digits the second.
-        whole = f"CASE WHEN NOT {_MAY_HAVE_FRACTION} THEN {{0}} WHEN {_HAS_FRACTION} THEN '!' ELSE {{0}} END"
-        return apply(f"CAST({whole} AS {to})", [value], to, invalid)
-    numeric = {*NUMBERS, Kind.BOOLEAN}
-    if source == Kind.VARCHAR or {source, target} <= numeric or {source, target} <= TIMES:
-        fails = invalid if source == Kind.VARCHAR else "" if _fits(value.type, to) else f"it is out of range for {to}"
+    if {source, target} <= {*NUMBERS, Kind.BOOLEAN} or {source, target} <= TIMES:
+        fails = "" if _fits(value.type, to) else f"it is out of range for {to}"
         return apply(f"CAST({{0}} AS {to})", [value], to, fails)
     way_out = "Use TO_TIMESTAMP(seconds), EPOCH_MS(…) or EPOCH(…)." if {source, target} & TIMES else ""
     raise Refused(f"{value.type} can't be cast to {to}.", way_out)
@@ -121,10 +127,24 @@ def _from_json(value: Expr, to: Type) -> Expr:
     )
     checked = apply(check, [value], types.JSON, f"the value isn't {shape}")
 
-    def unwrap(part: Expr, type_: Type) -> Expr:
-        return json_sql.as_text(part) if type_.kind == Kind.VARCHAR else part
-
     if to.kind == Kind.ARRAY:
-        return nested.each(json_sql.extract_all(checked, text("$[*]")), lambda e: cast(unwrap(e, to.item), to.item))
-    by_name = {field.name: field.type for field in to.fields}
-    return _repack(checked, to, lambda doc, name: unwrap(json_sql.field(doc, name), by_name[name]))
+        return nested.each(json_sql.extract_all(checked, text("$[*]")), lambda element: _json_part(element, to.item))
+    whole = json_paths.whole_object()
+    document = apply(whole.document, [checked], types.JSON).noting(*whole.notes, Change.JSON_TO_NESTED)
+    by_name = {field.name: field for field in to.fields}
+    return _repack(document, to, lambda shared, name: _json_field(shared, by_name[name]))
+
+
+def _json_field(document: Expr, field: Column) -> Expr:
+    value = _json_part(json_sql.field(document, field.name), field.type)
+    if not field.not_null:
+        return value
+    template = f"CASE WHEN {{0}} IS NOT NULL THEN {{0}} WHEN {FAIL.format('BOOLEAN')} THEN NULL END"
+    return apply(template, [value], field.type, f"{field.name} is NOT NULL, and has no value")
+
+
+def _json_part(part: Expr, to: Type) -> Expr:
+    """An element or a field. As in a record, a string loses its quotes, and null is NULL."""
+    if to.kind == Kind.JSON:
+        return apply("nullif({0}, 'null')", [part], to).noting(Change.JSON_TO_NESTED)
+    return cast(json_sql.as_text(part) if to.kind == Kind.VARCHAR else part, to)

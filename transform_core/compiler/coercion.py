@@ -12,9 +12,10 @@ from transform_core import types
 from transform_core.compiler.casts import cast, whole_digits
 from transform_core.compiler.expression import Expr
 from transform_core.errors import Refused
-from transform_core.types import INTEGERS, NESTED, NUMBERS, TIMES, Column, Kind, Type
+from transform_core.types import INTEGERS, NESTED, NUMBERS, TIMES, Clock, Column, Kind, Type
 
 _PLAIN_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)", re.ASCII)
+_CLOCK_ORDER = (Clock.INSTANT, Clock.AS_WRITTEN, Clock.LOCAL)
 
 
 def number(digits: str) -> Expr:
@@ -54,7 +55,8 @@ def common_type(first: Type, second: Type) -> Type | None:
         precision = min(types.MAX_PRECISION, max(whole_digits(first), whole_digits(second)) + scale)
         return types.DOUBLE if Kind.DOUBLE in kinds else types.decimal(precision, scale)
     if kinds <= TIMES:
-        return types.TIMESTAMP
+        # As in DuckDB, a local time beside an instant is taken to be in UTC.
+        return types.timestamp(min(first.reads_as, second.reads_as, key=_CLOCK_ORDER.index))
     if kinds == {Kind.ARRAY}:
         element = common_type(first.item, second.item)
         return types.array(element) if element else None
@@ -73,7 +75,7 @@ def read_literal(value: Expr, beside: Type) -> Expr:
     if beside.kind in NUMBERS and _PLAIN_NUMBER.fullmatch(value.literal):
         return number(value.literal)
     if beside.kind == Kind.DATE and ":" in value.literal:
-        return cast(value, types.TIMESTAMP)
+        return cast(value, types.LOCAL_TIMESTAMP)
     return cast(value, types.DOUBLE if beside.kind in NUMBERS else beside)
 
 
@@ -97,7 +99,7 @@ def widen(value: Expr, to: Type) -> Expr | None:
 def assign(value: Expr, to: Type) -> Expr | None:
     """The value for a target's column. A number may narrow, as it does when a record is read."""
     value = read_literal(value, to)
-    return cast(value, to) if _assignable(value.type, to) else None
+    return cast(value, to) if _assignable(value.type.in_a_column, to.in_a_column) else None
 
 
 def _assignable(source: Type, to: Type) -> bool:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from xxhash import xxh3_64_hexdigest
+
 from transform_core import types
+from transform_core.compiler.notes import Note
 from transform_core.engine import Engine, EvaluationError
 from transform_core.errors import Refused
 from transform_core.types import Kind, Type, quote_name, quote_text
 
 _SHORT = 80
+# Text that a user wrote has its quotes doubled, so only SECRET() gives this.
+_SECRET = re.compile(r"weir_secret\('(\w+)'\)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +55,9 @@ class Expr:
     determines: tuple[Expr, ...] = ()
     # Of a condition: the pairs that are equal wherever it is true.
     equates: tuple[tuple[Expr, Expr], ...] = ()
+    # Of a time that was read from text: SQL for whether it is a local time, for as long as that can be told.
+    is_local: str | None = None
+    notes: tuple[Note, ...] = ()
 
     @property
     def kind(self) -> Kind:
@@ -65,6 +74,9 @@ class Expr:
 
     def made_of(self, *parts: Expr, escaped: bool = False) -> Expr:
         return replace(self, parts=parts, escaped=escaped)
+
+    def noting(self, *notes: Note) -> Expr:
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
 
     def standing_for(self, sql: str, type_: Type | None = None) -> Expr:
         """A plain expression of this one's type: a name it is bound to, or a part of it."""
@@ -84,11 +96,25 @@ def text(value: str) -> Expr:
     return Expr(f"CAST({quote_text(value)} AS VARCHAR)", types.VARCHAR, literal=value)
 
 
+def secret(name: str) -> Expr:
+    return Expr(f"weir_secret({quote_text(name)})", types.VARCHAR)
+
+
+def is_secret(value: Expr) -> bool:
+    return bool(_SECRET.fullmatch(value.sql))
+
+
+def secrets_of(value: Expr) -> list[str]:
+    """Their names. The compiler evaluates no constant that has one, or an error could tell of its value."""
+    return _SECRET.findall(value.sql)
+
+
 def combine(sql: str, type_: Type, operands: Sequence[Expr], fails: str = "") -> Expr:
     """An expression built from others: it reads what they read, and fails where they do."""
     reads = dict.fromkeys(slot for operand in operands for slot in operand.reads)
     failures = dict.fromkeys(failure for operand in operands for failure in operand.failures)
-    return Expr(sql, type_, tuple(reads), (*failures, Failure(fails)) if fails else tuple(failures))
+    notes = tuple(dict.fromkeys(note for operand in operands for note in operand.notes))
+    return Expr(sql, type_, tuple(reads), (*failures, Failure(fails)) if fails else tuple(failures), notes=notes)
 
 
 def share(sql: str, body: Callable[[str], str]) -> str:
@@ -101,7 +127,8 @@ def share(sql: str, body: Callable[[str], str]) -> str:
 
 def variable(sql: str) -> str:
     """A lambda parameter's name that no enclosing lambda made from other SQL uses."""
-    return f"v{hash(sql) & 0xFFFFFFFFFFFF:x}"
+    # The same in every process, since a batch run compares its variables' SQL with the last run's.
+    return f"v{xxh3_64_hexdigest(sql.encode(errors='replace'))[:12]}"
 
 
 def derive(operand: Expr, body: Callable[[Expr], Expr], shared: bool = True) -> Expr:
@@ -147,6 +174,11 @@ def apply(template: str, operands: Sequence[Expr], type_: Type, fails: str = "")
     return combine(eagerly(operands, fill, first), type_, operands, fails)
 
 
+def in_template(value: str) -> str:
+    """SQL for a text, that can stand in a template for `apply`."""
+    return quote_text(value).replace("{", "{{").replace("}", "}}")
+
+
 def sql_type(type_: Type) -> str:
     """DuckDB's name for a type. JSON stays text there, so that nothing rewrites its numbers."""
     match type_.kind:
@@ -166,6 +198,16 @@ def _error_of(sql: str) -> str | None:
     except EvaluationError as error:
         return str(error)
     return None
+
+
+def is_valid(sql: str) -> bool:
+    """Whether a constant can be evaluated."""
+    return _error_of(sql) is None
+
+
+def holds(condition: str) -> bool:
+    """Whether a constant condition is true."""
+    return is_valid(f"CASE WHEN {condition} THEN 1 ELSE {FAIL.format('INT')} END")
 
 
 def probe(sql: str, complaint: str, way_out: str = "") -> None:

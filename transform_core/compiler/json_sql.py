@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 
 from transform_core import types
-from transform_core.compiler import nested
-from transform_core.compiler.expression import Expr, apply, combine, text
+from transform_core.compiler import json_paths, nested
+from transform_core.compiler.expression import FAIL, Expr, apply, combine, text
+from transform_core.compiler.json_paths import Route
 from transform_core.errors import Refused
-from transform_core.types import Kind, quote_text
+from transform_core.types import Kind, Type, quote_text
 
 NOT_JSON = "the text isn't JSON, or the path is invalid"
 
@@ -22,24 +23,31 @@ _HAS_FRACTION = r"regexp_matches({}, '\d[.eE]')"
 _SHOWN = """regexp_replace(CAST({} AS VARCHAR), '"\ufdd0(-?\\d[\\d.eE+-]*)"', '\\1', 'g')"""
 
 
-def extract(document: Expr, path: Expr) -> Expr:
-    plain = "CAST(json_extract({0}, {1}) AS VARCHAR)"
-    exact = _SHOWN.format(f"json_extract({_HIDDEN}, {{1}})")
-    template = f"CASE WHEN {_HAS_FRACTION.format(plain)} THEN {exact} ELSE {plain} END"
-    return apply(template, [document, path], types.JSON, _may_fail(document, path))
+def extract(document: Expr, path: Expr, route: Route | None = None) -> Expr:
+    """The value that a key, a path or a position names. `route` says how, if not as it would after `->`."""
+    route = route or json_paths.route(path)
+    plain = f"CAST(json_extract({{0}}, {route.path}) AS VARCHAR)"
+    exact = _SHOWN.format(f"json_extract({_hidden(route)}, {route.path})")
+    return _follow(route, _plain_or_exact(route, plain, exact), document, path, types.JSON)
 
 
 def extract_text(document: Expr, path: Expr) -> Expr:
-    plain = "json_extract_string({0}, {1})"
-    exact = f"ltrim({_SHOWN.format(f'json_extract_string({_HIDDEN}, {{1}})')}, '\ufdd0')"
-    template = f"CASE WHEN {_HAS_FRACTION.format(plain)} THEN {exact} ELSE {plain} END"
-    return apply(template, [document, path], types.VARCHAR, _may_fail(document, path))
+    route = json_paths.route(path)
+    plain = f"json_extract_string({{0}}, {route.path})"
+    exact = f"ltrim({_SHOWN.format(f'json_extract_string({_hidden(route)}, {route.path})')}, '\ufdd0')"
+    return _follow(route, _plain_or_exact(route, plain, exact), document, path, types.VARCHAR)
 
 
 def extract_all(document: Expr, path: Expr) -> Expr:
     """Every match of a path with a wildcard."""
-    template = f"list_transform(json_extract({_HIDDEN}, {{1}}), lambda match: {_SHOWN.format('match')})"
-    return apply(template, [document, path], types.array(types.JSON), _may_fail(document, path))
+    route = json_paths.route(path)
+    template = f"list_transform(json_extract({_hidden(route)}, {{1}}), lambda match: {_SHOWN.format('match')})"
+    return _follow(route, template, document, path, types.array(types.JSON))
+
+
+def exists(document: Expr, path: Expr) -> Expr:
+    route = json_paths.route(path)
+    return _follow(route, f"json_exists({route.document}, {route.path})", document, path, types.BOOLEAN)
 
 
 def as_text(value: Expr) -> Expr:
@@ -48,18 +56,36 @@ def as_text(value: Expr) -> Expr:
     return apply(template, [value], types.VARCHAR)
 
 
-def member(name: str) -> Expr:
-    """The path to one field, whatever characters its name has."""
-    return text("/" + name.replace("~", "~0").replace("/", "~1"))
+def member(document: Expr, name: str) -> Expr:
+    """The field of this very name."""
+    return extract(document, text(name), json_paths.member(name))
 
 
 def field(document: Expr, name: str) -> Expr:
-    """An object's field, matched as a record's is: exactly, else ignoring case."""
-    alike = "list_filter(json_keys({0}), lambda spelling: lower(spelling) = lower({2}))[1]"
-    pointer = f"'/' || replace(replace({alike}, '~', '~0'), '/', '~1')"
-    template = f"CASE WHEN json_exists({{0}}, {{1}}) THEN {{1}} ELSE {pointer} END"
-    found = extract(document, apply(template, [document, member(name), text(name)], types.VARCHAR))
-    return combine(found.sql, types.JSON, [document])
+    """An object's field, matched as a record's is: exactly, else ignoring case. No key may be repeated."""
+    exact = json_paths.member(name).path
+    alike = "list_filter(json_keys({0}), lambda spelling: lower(spelling) = lower({1}))"
+    template = (
+        f"CASE WHEN json_exists({{0}}, {exact}) THEN {exact} WHEN len({alike}) > 1 THEN {FAIL.format('VARCHAR')} "
+        f"ELSE '/' || replace(replace({alike}[1], '~', '~0'), '/', '~1') END"
+    )
+    pointer = apply(template, [document, text(name)], types.VARCHAR)
+    found = extract(document, pointer, Route("{1}"))
+    return combine(found.sql, types.JSON, [document], f"two fields match {name}")
+
+
+def _hidden(route: Route) -> str:
+    return _HIDDEN.replace("{0}", route.document)
+
+
+def _plain_or_exact(route: Route, plain: str, exact: str) -> str:
+    """DuckDB's own answer is cheaper, and is right unless it has a fraction or a key is repeated."""
+    is_wrong = " OR ".join(filter(None, [_HAS_FRACTION.format("plain"), route.repeats]))
+    return f"list_transform([{plain}], lambda plain: CASE WHEN {is_wrong} THEN {exact} ELSE plain END)[1]"
+
+
+def _follow(route: Route, template: str, document: Expr, path: Expr, type_: Type) -> Expr:
+    return apply(template, [document, path], type_, _may_fail(document, path)).noting(*route.notes)
 
 
 def _may_fail(document: Expr, path: Expr) -> str:

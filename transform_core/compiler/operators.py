@@ -38,7 +38,7 @@ def descend(value: Expr, fields: Sequence[str]) -> Expr:
     """`value.a.b`, through structs and JSON."""
     for name in fields:
         if value.kind == Kind.JSON:
-            value = json_sql.extract(value, json_sql.member(name))
+            value = json_sql.member(value, name)
         elif value.kind == Kind.STRUCT:
             value = nested.field(value, name)
         else:

@@ -26,7 +26,7 @@ def infer_columns(items: Sequence[Item], source: Source) -> tuple[Column, ...]:
             raise source.refuse(item.node, f"the type of {item.name} is unknown.", "Write CAST(NULL AS VARCHAR), say.")
         if item.value.type.holds(Kind.INTERVAL):
             raise source.refuse(item.node, "a column can't hold an interval.", "Use DATE_DIFF or EPOCH for a number.")
-    return tuple(Column(name=item.name, type=item.value.type) for item in items)
+    return tuple(Column(name=item.name, type=item.value.type.in_a_column) for item in items)
 
 
 def fit_to_target(items: Sequence[Item], statement: Statement, target: DataObject) -> tuple[Item, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from sqlglot import exp
 
 from transform_core.compiler.bind_expression import ExpressionBinder
-from transform_core.compiler.expression import Slot
+from transform_core.compiler.expression import Slot, secrets_of
 from transform_core.compiler.relations import Project, Relation, Scan, Union, Window
 from transform_core.engine import Engine, EvaluationError
 from transform_core.objects import Stream
@@ -70,7 +70,7 @@ def _as_sum(node: exp.Expr, binder: ExpressionBinder) -> Sum | None:
     value = binder.bind(node)
     if value.slot and value.kind == Kind.TIMESTAMP:
         return [(value.slot, 1)], 0, 0
-    if value.reads or value.kind != Kind.INTERVAL:
+    if value.reads or secrets_of(value) or value.kind != Kind.INTERVAL:
         return None
     try:
         interval = Engine().run(f"SELECT {value.sql}")[0][0].as_py()

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from sqlglot import exp
 
+from transform_core import secrets
 from transform_core.errors import Refused, nearest
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.syntax.durations import duration_ms, duration_text
@@ -157,6 +158,8 @@ def _settings(statement: Statement, environment: Mapping[str, str], kind: type[D
         if name.name.lower() not in known:
             hint = nearest(name.name, known, f"The settings are {', '.join(known)}.")
             raise statement.source.refuse(name, f"a {kind.__name__.lower()} has no setting {name.name}.", hint)
+        if f"${{{secrets.PREFIX}" in text:
+            raise statement.source.refuse(name, "a setting is stored and shown, so it can't hold a secret.")
         field, read = _SETTINGS[name.name.lower()]
         try:
             settings[field] = read(re.sub(r"\$\{(\w+)\}", lambda match: environment[match[1]], text))

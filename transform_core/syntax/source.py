@@ -22,6 +22,8 @@ class Source:
     is_file: bool = True
     # For a file that isn't on this machine: by path, those that came with it.
     sent_with: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
+    # Whether its sender is on another machine, and mustn't learn which variables are set on this one.
+    is_remote: bool = False
 
     @property
     def is_graph(self) -> bool:

@@ -16,19 +16,26 @@ _PLAIN = {
     **dict.fromkeys(("INT", "SMALLINT", "TINYINT"), types.INT),
     **dict.fromkeys(("DOUBLE", "FLOAT"), types.DOUBLE),
     **dict.fromkeys(("VARCHAR", "TEXT", "CHAR", "NVARCHAR"), types.VARCHAR),
-    **dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMPNTZ", "DATETIME"), types.TIMESTAMP),
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMPNTZ", "DATETIME"), types.LOCAL_TIMESTAMP),
+    "TIMESTAMPTZ": types.TIMESTAMP,
 }
 _KNOWN = "Use BOOLEAN, INT, BIGINT, DECIMAL(p,s), DOUBLE, VARCHAR, DATE, TIMESTAMP, JSON, T[] or STRUCT(name T, …)."
 
 
 def read_type(node: exp.Expr, source: Source) -> Type:
+    """A column's or a variable's type."""
+    return read_cast_type(node, source).in_a_column
+
+
+def read_cast_type(node: exp.Expr, source: Source) -> Type:
+    """As in DuckDB, TIMESTAMP is a local time here, and TIMESTAMPTZ an instant."""
     name = getattr(node.this, "name", "") if isinstance(node, exp.DataType) else ""
     if name in _PLAIN:
         return _PLAIN[name]
     if name == "DECIMAL":
         return _decimal(node, source)
     if name == "ARRAY" and len(node.expressions) == 1 and not node.args.get("values"):
-        return types.array(read_type(node.expressions[0], source))
+        return types.array(read_cast_type(node.expressions[0], source))
     if name == "STRUCT" and node.expressions and all(isinstance(f, exp.ColumnDef) for f in node.expressions):
         check_distinct([field.this for field in node.expressions], source)
         return types.struct(tuple(_field(field, source) for field in node.expressions))
@@ -60,4 +67,4 @@ def _field(field: exp.ColumnDef, source: Source) -> Column:
     if not field.kind or not all(isinstance(kind, exp.NotNullColumnConstraint) for kind in constraints):
         raise source.refuse(field, "a struct's field has a name, a type and perhaps NOT NULL.")
     not_null = any(not kind.args.get("allow_null") for kind in constraints)
-    return Column(name=field.name, type=read_type(field.kind, source), not_null=not_null)
+    return Column(name=field.name, type=read_cast_type(field.kind, source), not_null=not_null)

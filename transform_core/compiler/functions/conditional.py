@@ -7,6 +7,7 @@ from dataclasses import replace
 from transform_core.compiler.conditions import choose
 from transform_core.compiler.expression import NULL, Expr, combine
 from transform_core.compiler.functions.signature import Function
+from transform_core.compiler.notes import tried
 
 
 def _coalesce(*values: Expr) -> Expr:
@@ -14,7 +15,8 @@ def _coalesce(*values: Expr) -> Expr:
 
 
 def _try(value: Expr) -> Expr:
-    return replace(value, sql=f"TRY({value.sql})", failures=(), literal=None, truth=None, equates=())
+    sql, notes = f"TRY({value.sql})", tried(value.notes)
+    return replace(value, sql=sql, failures=(), literal=None, truth=None, equates=(), notes=notes)
 
 
 # fmt: off

@@ -1,16 +1,14 @@
-"""Dates and times. Every TIMESTAMP is in UTC, and a DATE is accepted wherever one is."""
+"""Dates and times. A DATE is accepted wherever a TIMESTAMP is."""
 
 from __future__ import annotations
 
-from functools import cache, partial
-
 from transform_core import types
+from transform_core.compiler import time_formats, times
 from transform_core.compiler.casts import cast
-from transform_core.compiler.expression import FAIL, Expr, apply
+from transform_core.compiler.expression import FAIL
 from transform_core.compiler.functions.signature import Function
-from transform_core.engine import Engine
 
-_RANGE = "the time is out of range"
+_RANGE = times.OUT_OF_RANGE
 _NO_SUCH_TIME = "there is no such date or time"
 _SAMPLE = "TIMESTAMP '2031-03-05 14:30:45.25'"
 
@@ -26,21 +24,7 @@ def _interval(unit: str, start: str, end: str, type_: str = "INT") -> Function:
     return Function(f"{name}(count {type_}) INTERVAL", f"An interval of {unit}.", example, fails=_RANGE)
 
 
-def _zoned(template: str, *operands: Expr) -> Expr:
-    """The time comes first, then the zones. An unknown zone would fail DuckDB's whole batch, even inside TRY."""
-    time, *zones = operands
-    known = f"CASE WHEN NOT list_contains({_zone_names()}, lower({{0}})) THEN {FAIL.format('VARCHAR')} ELSE {{0}} END"
-    zones = [zone if zone.literal else apply(known, [zone], types.VARCHAR, "the zone is unknown") for zone in zones]
-    return apply(f"CAST({template} AS TIMESTAMP)", [time, *zones], types.TIMESTAMP, _RANGE)
-
-
-@cache
-def _zone_names() -> str:
-    names = Engine().run("SELECT lower(name) FROM pg_timezone_names() ORDER BY 1").column(0).to_pylist()
-    return f"string_split('{' '.join(names)}', ' ')"
-
-
-# As with zones, a width that DuckDB rejects mustn't reach it: one of 0 or less, or of both months and a shorter unit.
+# A width of 0 or less, or of both months and a shorter unit, would fail DuckDB's whole batch, even inside TRY.
 _MONTHS = "(12 * year({0}) + month({0}))"
 _BUCKET = (
     f"CASE WHEN epoch({{0}}) <= 0 OR ({_MONTHS} <> 0 AND {{0}} <> to_months(CAST({_MONTHS} AS INT))) "
@@ -87,13 +71,13 @@ FUNCTIONS = [
     Function("MAKE_DATE(year BIGINT, month BIGINT, day BIGINT) DATE", "A date from its parts.",
              "MAKE_DATE(2031, 3, 5) → \"2031-03-05\"", fails=_NO_SUCH_TIME, invertible=True),
     Function("MAKE_TIMESTAMP(year BIGINT, month BIGINT, day BIGINT, hour BIGINT, minute BIGINT, second DOUBLE) TIMESTAMP",
-             "A timestamp from its parts.", "MAKE_TIMESTAMP(2031, 3, 5, 1, 30, 0) → \"2031-03-05T01:30:00Z\"",
+             "A local time from its parts.", "MAKE_TIMESTAMP(2031, 3, 5, 1, 30, 0) → \"2031-03-05T01:30:00Z\"",
              fails=_NO_SUCH_TIME),
-    Function("MAKE_TIMESTAMP(microseconds BIGINT) TIMESTAMP", "From microseconds since 1970.",
+    Function("MAKE_TIMESTAMP(microseconds BIGINT) TIMESTAMPTZ", "From microseconds since 1970.",
              "MAKE_TIMESTAMP(1) → \"1970-01-01T00:00:00.000001Z\"", fails=_RANGE),
-    Function("TO_TIMESTAMP(seconds DOUBLE) TIMESTAMP", "From seconds since 1970.",
+    Function("TO_TIMESTAMP(seconds DOUBLE) TIMESTAMPTZ", "From seconds since 1970.",
              "TO_TIMESTAMP(86400) → \"1970-01-02T00:00:00Z\"", fails=_RANGE),
-    Function("EPOCH_MS|FROM_UNIXTIME(milliseconds BIGINT) TIMESTAMP", "From milliseconds since 1970.",
+    Function("EPOCH_MS|FROM_UNIXTIME(milliseconds BIGINT) TIMESTAMPTZ", "From milliseconds since 1970.",
              "EPOCH_MS(1500) → \"1970-01-01T00:00:01.5Z\"", fails=_RANGE),
     Function("EPOCH(time TIMESTAMP) DOUBLE", "Seconds since 1970.", "EPOCH(DATE '1970-01-02') → 86400"),
     Function("EPOCH(span INTERVAL) DOUBLE", "An interval in seconds.", "EPOCH(INTERVAL 2 MINUTE) → 120"),
@@ -101,20 +85,21 @@ FUNCTIONS = [
              "EPOCH_MS(DATE '1970-01-02') → 86400000"),
     Function("EPOCH_US(time TIMESTAMP) BIGINT", "Microseconds since 1970.", "EPOCH_US(DATE '1970-01-02') → 86400000000"),
     Function("STRFTIME(time TIMESTAMP, format FORMAT) VARCHAR", "As text, in a format of `%` codes.",
-             "STRFTIME(DATE '2031-03-05', '%d.%m.%Y') → \"05.03.2031\""),
-    Function("STRPTIME(text VARCHAR, format FORMAT) TIMESTAMP", "From text in a format of `%` codes. `%z` is honoured.",
+             "STRFTIME(DATE '2031-03-05', '%d.%m.%Y') → \"05.03.2031\"", time_formats.write),
+    Function("STRPTIME(text VARCHAR, format FORMAT) TIMESTAMP",
+             "From text in a format of `%` codes: an instant if that has `%z` or `%Z`, and otherwise a local time.",
              "STRPTIME('5.3.2031 2:00 +0200', '%d.%m.%Y %H:%M %z') → \"2031-03-05T00:00:00Z\"",
-             fails="the text isn't in that format"),
+             time_formats.parse),
     Function("TRY_STRPTIME(text VARCHAR, format FORMAT) TIMESTAMP", "As STRPTIME, but NULL for other text.",
-             "TRY_STRPTIME('soon', '%Y') → null"),
-    Function("TIMEZONE(zone ZONE, time TIMESTAMP) TIMESTAMP", "What clocks in a zone show, as `time AT TIME ZONE zone`.",
-             "HOUR(TIMEZONE('America/New_York', TIMESTAMP '2031-07-01 12:00:00')) → 8",
-             lambda zone, time: _zoned("timezone({1}, CAST({0} AS TIMESTAMPTZ))", time, zone)),
+             "TRY_STRPTIME('soon', '%Y') → null", time_formats.try_parse),
+    Function("TIMEZONE(zone ZONE, time TIMESTAMP) TIMESTAMP",
+             "As `time AT TIME ZONE zone`: an instant's local time in the zone, or the instant of a local time there.",
+             "HOUR(TIMEZONE('America/New_York', TIMESTAMPTZ '2031-07-01 12:00:00Z')) → 8", times.at_time_zone),
     Function("CONVERT_TZ(time TIMESTAMP, from ZONE, to ZONE) TIMESTAMP",
              "What clocks in one zone show when those in another show the time. To `'UTC'`, this gives the instant.",
              "CONVERT_TZ(TIMESTAMP '2031-07-01 08:00:00', 'America/New_York', 'UTC') → \"2031-07-01T12:00:00Z\"",
-             partial(_zoned, "timezone({2}, timezone({1}, {0}))")),
-    Function("NOW|CURRENT_TIMESTAMP() TIMESTAMP", "The record's Kafka timestamp, so that a replay gives the same rows.",
+             times.convert_zone),
+    Function("NOW|CURRENT_TIMESTAMP() TIMESTAMPTZ", "The record's Kafka timestamp, so that a replay gives the same rows.",
              "NOW() = _timestamp → true", "_now"),
     Function("TODAY|CURRENT_DATE() DATE", "The date of NOW().", "TODAY() = CAST(_timestamp AS DATE) → true", "_now"),
     _interval("years", "2031-01-01", "2033-01-01T00:00:00Z"),

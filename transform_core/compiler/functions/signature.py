@@ -2,6 +2,7 @@
 
 A parameter is `name TYPE`, followed by `?` if optional, `=literal` for a default, or `...` if it repeats.
 `T` and `T[]` stand for one type throughout a call, `NUMBER` for one numeric type, and `ANY` for anything.
+A result of `TIMESTAMPTZ` is an instant. One of `TIMESTAMP` is what the call's time is, or without one a local time.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from transform_core import types
+from transform_core.compiler import json_paths, times
 from transform_core.compiler.casts import cast
 from transform_core.compiler.coercion import number, unify, widen
 from transform_core.compiler.expression import NULL, Expr, apply, combine, eagerly, probe, text
 from transform_core.errors import Refused
-from transform_core.types import NUMBERS, Kind, Type
+from transform_core.types import NUMBERS, TIMES, Kind, Type
 
 # Binds a lambda's body, given the types of its parameters. Gives their names in SQL, and the body.
 Lambda = Callable[[Sequence[Type]], tuple[str, Expr]]
@@ -26,13 +28,13 @@ BAD_ARGUMENT = "an argument is invalid"
 
 _PLAIN = {kind.value: Type(kind=kind) for kind in Kind} | {"VARCHAR[]": types.array(types.VARCHAR)}
 _PLAIN |= {"BIGINT[]": types.array(types.BIGINT), "JSON[]": types.array(types.JSON)}
+_RESULTS = _PLAIN | {"TIMESTAMP": types.LOCAL_TIMESTAMP, "TIMESTAMPTZ": types.TIMESTAMP}
 _A_TIME = "TIMESTAMP '2001-02-03 04:05:06'"
 # Text with a syntax of its own. A literal is tried out at deploy.
 _PROBES = {
     "PATTERN": ("regexp_matches('', {})", "regular expression"),
     "FORMAT": (f"strftime({_A_TIME}, {{}})", "time format"),
     "PART": (f"date_part({{}}, {_A_TIME})", "part of a date"),
-    "ZONE": (f"timezone({{}}, {_A_TIME})", "time zone"),
     "PATH": ("json_extract('[]', {})", "JSON path"),
     "OPTIONS": ("regexp_replace('', '', '', {})", "set of options"),
     "ORDER": ("list_sort([1], {})", "order"),
@@ -67,11 +69,11 @@ class Function:
 
     @property
     def parameters(self) -> str:
-        return self.declaration.partition("(")[2].rpartition(")")[0]
+        return self.declaration.partition("(")[2].partition(")")[0]
 
     @property
     def returns(self) -> str:
-        return self.declaration.rpartition(")")[2].strip()
+        return self.declaration.partition(")")[2].strip()
 
     @cached_property
     def _parameters(self) -> list[_Parameter]:
@@ -93,7 +95,9 @@ class Function:
         if callable(self.sql):
             return self.sql(*fitted)
         values = [argument for argument in fitted if isinstance(argument, Expr)]
-        type_ = {"T": generic, "NUMBER": generic, "T[]": types.array(generic)}.get(self.returns) or _PLAIN[self.returns]
+        type_ = {"T": generic, "NUMBER": generic, "T[]": types.array(generic)}.get(self.returns) or _RESULTS[
+            self.returns
+        ]
         if wanted and wanted[0].type == "PART":
             # Each function knows its own set of parts.
             samples = ", ".join(_SAMPLES.get(value.kind, value.sql) for value in values)
@@ -106,8 +110,10 @@ class Function:
         else:
             result = apply(self.sql, values, type_, fails)
         # DuckDB has more kinds of number, and marks some text as JSON.
-        if self.returns in ("INT", "BIGINT", "DOUBLE", "TIMESTAMP", "DATE"):
+        if self.returns in ("INT", "BIGINT", "DOUBLE", "TIMESTAMP", "TIMESTAMPTZ", "DATE"):
             result = apply(f"CAST({{0}} AS {type_})", [result], type_)
+        for time in (value for value in values if value.kind == Kind.TIMESTAMP and self.returns == "TIMESTAMP"):
+            result = times.like(result, time)
         return replace(
             result, floor_of=values[-1] if self.floors else None, determines=tuple(values) if self.invertible else ()
         )
@@ -134,6 +140,12 @@ def _fit(argument: Argument, wanted: str) -> Argument | None:
         return cast(argument, types.JSON)
     if wanted == "INT" and argument.kind == Kind.BIGINT:
         return cast(argument, types.INT)
+    if wanted == "TIMESTAMP" and argument.kind in TIMES:
+        return cast(argument, types.timestamp(argument.type.reads_as))
+    if wanted == "TIMESTAMP" and isinstance(argument.literal, str):
+        return times.written_cast(argument, types.LOCAL_TIMESTAMP, tries=False)
+    if wanted == "PATH" and isinstance(argument.literal, str) and not json_paths.is_path(argument.literal):
+        return argument
     if wanted in _PROBES and isinstance(argument.literal, str):
         template, what = _PROBES[wanted]
         if wanted == "FORMAT" and "%" not in argument.literal:

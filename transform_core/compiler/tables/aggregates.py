@@ -126,7 +126,8 @@ def _measure(name: str, values: Sequence[Expr], call: Callable[..., Call], sorts
             return Measure((listed,), lambda items: apply(template, [cast(items, texts)], types.VARCHAR))
         return Measure((call("string_agg", cast(value, types.VARCHAR), types.VARCHAR, extra, ordered=True),))
     if name == "MEDIAN" and value.kind in TIMES:
-        return Measure((call("median", cast(value, types.TIMESTAMP), types.TIMESTAMP),))
+        time = cast(value, types.timestamp(value.type.reads_as))
+        return Measure((call("median", time, time.type),))
     if value.kind not in NUMBERS:
         raise Refused(f"{name} takes numbers, and this is {value.type}.", "CAST it to a number.")
     if name in _STATISTICS or (name == "MEDIAN" and value.kind != Kind.DECIMAL):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from sqlglot import exp
 
@@ -61,20 +62,20 @@ class Grouping:
         if not (found or select.args.get("group") or select.args.get("having")):
             return relation
         keys: dict[str, tuple[Expr, Slot]] = {}
-        by_shape: dict[object, Slot] = {}
+        by_shape: dict[object, Expr] = {}
         for node, key_value in self._keys():
             with placed(self._source, node):
                 (value,) = comparable([key_value])
             # A column keeps its slot, so that its name goes on resolving.
             slot = value.slot or self._new_slot(self._source.place(node).covered, value.type)
-            by_shape[_shape(node, self._scope)] = keys.setdefault(value.sql, (value, slot))[1]
+            by_shape[_shape(node, self._scope)] = _read_as(keys.setdefault(value.sql, (value, slot))[1], value.type)
         calls, slots = self._measure(found, lambda node: bind_aggregate(node, self.binder))
         for clause in later_clauses(select):
             for node in clause.walk(prune=lambda inner: id(inner) in self.known):
                 is_value = not isinstance(node, exp.Identifier) and node.find(exp.Column)
                 key = by_shape.get(_shape(node, self._scope)) if is_value else None
-                if key and not (isinstance(node, exp.Column) and key in relation.slots):
-                    self.known[id(node)] = read(key)
+                if key and not (isinstance(node, exp.Column) and key.slot in relation.slots):
+                    self.known[id(node)] = key
         self._offer_aliases()
         own = (*(slot for _, slot in keys.values()), *slots)
         return Aggregate(own, (relation,), tuple(value for value, _ in keys.values()), calls)
@@ -106,12 +107,11 @@ class Grouping:
         for node in nodes:
             with placed(self._source, node):
                 measure = bind(node)
-                results = [
-                    read(
-                        slots.setdefault((c.template, *(o.sql for o in c.operands)), (c, self._new_slot("", c.type)))[1]
-                    )
-                    for c in measure.calls
-                ]
+                results = []
+                for call in measure.calls:
+                    written = (call.template, *(operand.sql for operand in call.operands))
+                    _, slot = slots.setdefault(written, (call, self._new_slot("", call.type)))
+                    results.append(_read_as(slot, call.type))
                 self.known[id(node)] = self.binder.attribute(measure.finish(*results), node)
         return tuple(call for call, _ in slots.values()), [slot for _, slot in slots.values()]
 
@@ -167,6 +167,11 @@ class Grouping:
                 raise self._source.refuse(
                     window, "a window function can't stand inside an aggregate or a window.", "Compute it first."
                 )
+
+
+def _read_as(slot: Slot, type_: Type) -> Expr:
+    """Expressions with the same SQL share a slot, though one may be an instant and the other a local time."""
+    return replace(read(slot), type=type_)
 
 
 def _ancestors(node: exp.Expr) -> Iterator[exp.Expr]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from transform_core.compiler.expression import Expr, Slot
-from transform_core.compiler.relations import Filter, Join, Project, Relation, Union, Unnest
+from transform_core.compiler.relations import Filter, Join, Lookup, Project, Relation, Union, Unnest
 from transform_core.compiler.tables.relations import (
     Aggregate,
     Call,
@@ -54,7 +54,7 @@ def evaluated(step: Relation, needed: Collection[Slot]) -> list[tuple[str, Expr]
             return [("the condition", step.condition)]
         case Unnest():
             return [("UNNEST", array) for array in step.arrays]
-        case Join():
+        case Join() | Lookup():
             values = [*(key for pair in step.keys for key in pair), *([step.condition] if step.condition else [])]
             return [("the join's condition", value) for value in values]
         case Aggregate() | Windowed():

@@ -11,7 +11,7 @@ from sqlglot import exp
 from transform_core import types
 from transform_core.compiler.bind_expression import ExpressionBinder
 from transform_core.compiler.coercion import unify
-from transform_core.compiler.expression import Expr, probe, sql_type
+from transform_core.compiler.expression import Expr, probe, secrets_of, sql_type
 from transform_core.compiler.functions.signature import constant
 from transform_core.compiler.tables.aggregates import Measure, bind_aggregate, is_aggregate, order_by
 from transform_core.compiler.tables.relations import Call
@@ -107,7 +107,7 @@ def _frame(frame: exp.Expr, binder: ExpressionBinder, sort: Sequence[Expr]) -> s
     def bound(part: str) -> str:
         at = frame.args.get(part) or "CURRENT ROW"
         distance: Expr | None = None if isinstance(at, str) else binder.bind(at)
-        if distance and (distance.reads or "{" in distance.sql):
+        if distance and (distance.reads or secrets_of(distance) or "{" in distance.sql):
             raise Refused("a frame's distance is a number or an interval, written out.")
         return f"{distance.sql if distance else at} {frame.text(f'{part}_side')}"
 

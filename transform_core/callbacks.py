@@ -1,0 +1,112 @@
+"""The Python functions that compiled SQL calls.
+
+DuckDB reads the usual spellings of a value itself, and passes the others here, to the code that reads a record's
+columns. So a value has one reading. None of these raises for a bad value, which would be slow, and would put the value
+in an error: it gives text that the cast around the call refuses.
+"""
+
+from __future__ import annotations
+
+import hmac
+import json
+import re
+from collections.abc import Callable
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, DecimalException
+from functools import cache, wraps
+from inspect import signature
+
+import duckdb
+import msgspec
+import pyarrow as pa
+from duckdb.func import FunctionNullHandling, PythonUDFType
+from duckdb.sqltypes import VARCHAR
+
+from transform_core.codec.scalars import day_as_written, read_text
+from transform_core.codec.surrogates import without_lone_surrogates
+from transform_core.codec.zones import fixed_offset
+from transform_core.secrets import read_secret
+from transform_core.types import Kind, Type
+
+INVALID = "!"
+
+_EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+
+
+def respell(text: str, type_name: str) -> str:
+    """A value in the spelling of its type that DuckDB reads rightly."""
+    type_ = _named_type(type_name)
+    try:
+        if type_.kind == Kind.JSON:
+            return bytes(msgspec.json.decode(without_lone_surrogates(text.encode()), type=msgspec.Raw)).decode()
+        value = day_as_written(text) if type_.kind == Kind.DATE else read_text(text, type_)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return INVALID
+    return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def utc_offset(zone: str) -> str:
+    """In seconds."""
+    offset = fixed_offset(zone)
+    return INVALID if offset is None else str(offset)
+
+
+def last_values(document: str) -> str:
+    """JSON in which a repeated key has only its last value, as in a record."""
+    return _rewritten(document, msgspec.Raw)
+
+
+def comparable_json(document: str) -> str:
+    """As `last_values`, with each fraction as a string that only an equal number shares. U+FDD0 is a noncharacter."""
+    return _rewritten(document, lambda number: f"\ufdd0{Decimal(number).normalize(_EXACT)}")
+
+
+def keyed_hash(text: str, key: str, algorithm: str) -> str:
+    return hmac.digest(key.encode(), text.encode(), algorithm).hex()
+
+
+_CALLBACKS: dict[str, Callable[..., str]] = {
+    "weir_respell": respell,
+    "weir_utc_offset": utc_offset,
+    "weir_last_values": last_values,
+    "weir_comparable_json": comparable_json,
+    "weir_hmac": keyed_hash,
+    "weir_secret": read_secret,
+}
+
+
+def register(connection: duckdb.DuckDBPyConnection) -> None:
+    """Never on a connection that runs a user's SQL as written, which could then read the secrets."""
+    for name, callback in _CALLBACKS.items():
+        connection.create_function(
+            name,
+            _over_columns(callback),
+            [VARCHAR for _ in signature(callback).parameters],
+            VARCHAR,
+            type=PythonUDFType.ARROW,
+            null_handling=FunctionNullHandling.SPECIAL,
+        )
+
+
+def _over_columns(callback: Callable[..., str]) -> Callable[..., pa.Array]:
+    """It is called once for each different row, and NULL gives NULL."""
+
+    @wraps(callback)
+    def call(*columns: pa.ChunkedArray) -> pa.Array:
+        rows = list(zip(*(column.to_pylist() for column in columns), strict=True))
+        results = {row: callback(*row) for row in set(rows) if None not in row}
+        return pa.array(map(results.get, rows), pa.string(), size=len(rows))
+
+    return call
+
+
+@cache
+def _named_type(name: str) -> Type:
+    kind, precision, scale = [*re.findall(r"\w+", name), "0", "0"][:3]
+    return Type(kind=Kind(kind), precision=int(precision), scale=int(scale))
+
+
+def _rewritten(document: str, fraction: Callable[[str], object]) -> str:
+    try:
+        return msgspec.json.encode(json.loads(document, parse_int=msgspec.Raw, parse_float=fraction)).decode()
+    except (ValueError, RecursionError, DecimalException):
+        return INVALID
