@@ -13,8 +13,8 @@ otherwise, and the tests run every example. Results are shown as an output recor
 
 In a signature, `?` marks an optional parameter, `=` a default, and `...` one that repeats. `T` is one type
 throughout a call, `NUMBER` is any numeric type, and `TEXT` is any value, cast to text. `PATTERN` (RE2), `FORMAT`
-(`%Y-%m-%d`), `PART` (`'hour'`), `ZONE` (`'Europe/Paris'`) and `PATH` (`'a'`, `'$.a[0]'`) are text; a literal one is checked
-at deploy. A `FORMAT`, a `PART`, `OPTIONS` (`'gi'`) and an `ORDER` (`'DESC'`) must be literals.
+(`%Y-%m-%d`), `PART` (`'hour'`), `ZONE` (`'Europe/Paris'`) and `PATH` (`'a'`, `'$.a[0]'`) are text; a literal one is
+checked at deploy. A `FORMAT`, a `PART`, `OPTIONS` (`'gi'`) and an `ORDER` (`'DESC'`) must be literals.
 
 A result of `TIMESTAMPTZ` is an [instant](sql.md#instants-and-local-times). One of `TIMESTAMP` is an instant or a local
 time as its argument is, unless its entry says otherwise.

@@ -12,13 +12,11 @@ import json
 import re
 from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, DecimalException
-from functools import cache, wraps
+from functools import cache, lru_cache
 from inspect import signature
 
 import duckdb
 import msgspec
-import pyarrow as pa
-from duckdb.func import FunctionNullHandling, PythonUDFType
 from duckdb.sqltypes import VARCHAR
 
 from transform_core.codec.scalars import day_as_written, read_text
@@ -29,11 +27,16 @@ from transform_core.types import Kind, Type
 
 INVALID = "!"
 
+_SHORT = 60
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 
 def respell(text: str, type_name: str) -> str:
     """A value in the spelling of its type that DuckDB reads rightly."""
+    return (_respell_short if len(text) <= _SHORT else _respell)(text, type_name)
+
+
+def _respell(text: str, type_name: str) -> str:
     type_ = _named_type(type_name)
     try:
         if type_.kind == Kind.JSON:
@@ -42,6 +45,9 @@ def respell(text: str, type_name: str) -> str:
     except (ValueError, RecursionError, msgspec.DecodeError):
         return INVALID
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+_respell_short = lru_cache(4096)(_respell)
 
 
 def utc_offset(zone: str) -> str:
@@ -77,26 +83,8 @@ _CALLBACKS: dict[str, Callable[..., str]] = {
 def register(connection: duckdb.DuckDBPyConnection) -> None:
     """Never on a connection that runs a user's SQL as written, which could then read the secrets."""
     for name, callback in _CALLBACKS.items():
-        connection.create_function(
-            name,
-            _over_columns(callback),
-            [VARCHAR for _ in signature(callback).parameters],
-            VARCHAR,
-            type=PythonUDFType.ARROW,
-            null_handling=FunctionNullHandling.SPECIAL,
-        )
-
-
-def _over_columns(callback: Callable[..., str]) -> Callable[..., pa.Array]:
-    """It is called once for each different row, and NULL gives NULL."""
-
-    @wraps(callback)
-    def call(*columns: pa.ChunkedArray) -> pa.Array:
-        rows = list(zip(*(column.to_pylist() for column in columns), strict=True))
-        results = {row: callback(*row) for row in set(rows) if None not in row}
-        return pa.array(map(results.get, rows), pa.string(), size=len(rows))
-
-    return call
+        # They take one row at a time. TRY repeats a batch row by row when one fails, and Arrow costs too much for that.
+        connection.create_function(name, callback, [VARCHAR for _ in signature(callback).parameters], VARCHAR)
 
 
 @cache

@@ -19,7 +19,7 @@ from transform_core.codec.fields import Reasons
 from transform_core.codec.logical_types import Schema, is_one_value, plain_scalar
 from transform_core.codec.malformed import over_limits
 from transform_core.codec.surrogates import without_lone_surrogates
-from transform_core.types import Column, Kind, Type
+from transform_core.types import Column, Type
 
 OBJECT = msgspec.json.Decoder(dict[str, Raw])
 WRAPPER = frozenset({"schema", "payload"})

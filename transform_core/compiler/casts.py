@@ -33,9 +33,8 @@ def try_cast(value: Expr, to: Type) -> Expr:
         return cast(value, to)
     if value.kind == to.kind == Kind.ARRAY:
         return nested.each(value, lambda element: try_cast(element, to.item))
-    if value.kind == Kind.VARCHAR and to.kind in (Kind.BOOLEAN, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE):
-        # For each value that fails, DuckDB's own TRY_CAST costs far less than TRY.
-        return apply(f"TRY_CAST({{0}} AS {to})", [text_casts.respelled(value, to, tries=True)], to)
+    if value.kind == Kind.VARCHAR and (cheaper := text_casts.try_from_text(value, to)):
+        return cheaper
     return attempt(value, lambda operand: _cast(operand, to))
 
 

@@ -7,7 +7,9 @@ from transform_core.compiler.expression import Expr, apply, holds, in_template, 
 from transform_core.compiler.notes import Change, Doubt, Note, Widened, tried
 from transform_core.types import INTEGERS, TIMES, Kind, Type, quote_text
 
-_ISO_TIME = r"[1-8]\d{3}-\d\d-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?(Z|[+-][01]\d(:?[0-5]\d)?)?)?"
+_ISO_TIME = (
+    r"[1-8]\d{3}(-\d\d?-|/\d\d?/)\d\d?([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?(Z|[+-][01]\d(:?[0-5]\d)?)?)?"
+)
 # What may be half of a surrogate pair, which DuckDB refuses, or a trailing comma, NaN or infinity, which it accepts.
 _ODD_JSON = r"\\u[dD]|,\s*[\]}]|(^|[:,\[])\s*-?([nN][aA][nN]|[iI][nN][fF])"
 # Whether DuckDB might not read the text {0} as a column does. {to} is the type.
@@ -45,11 +47,20 @@ def from_text(value: Expr, to: Type) -> Expr:
     return _literal(value.literal, to) if isinstance(value.literal, str) else _in_duckdb(respelled(value, to), to)
 
 
-def respelled(value: Expr, to: Type, tries: bool = False) -> Expr:
+def try_from_text(value: Expr, to: Type) -> Expr | None:
+    """By DuckDB's own TRY_CAST, which costs far less than TRY for each value that fails. None if that can't do it."""
+    if to.kind not in _NOTES or to.kind == Kind.JSON:
+        return None
+    in_duckdb = (
+        "CAST(TRY_CAST({0} AS TIMESTAMPTZ) AS TIMESTAMP)" if to.kind == Kind.TIMESTAMP else f"TRY_CAST({{0}} AS {to})"
+    )
+    return apply(in_duckdb, [respelled(value, to)], to).noting(*tried((_NOTES[to.kind],)))
+
+
+def respelled(value: Expr, to: Type) -> Expr:
     """Text that DuckDB reads as a column reads the value, and refuses where a column does."""
     template = f"CASE WHEN {_is_unusual(to)} THEN weir_respell({{0}}, {quote_text(str(to))}) ELSE {{0}} END"
-    notes = (_NOTES[to.kind],)
-    return apply(template, [value], value.type).noting(*(tried(notes) if tries else notes))
+    return apply(template, [value], value.type).noting(_NOTES[to.kind])
 
 
 def _is_unusual(to: Type) -> str:
