@@ -49,7 +49,8 @@ class History:
         old, luck = rows.pop(id_, None), random.random()
         if luck < 0.08:
             self.unreadable += 1
-            return {"id": id_, "v": "many"}
+            # Only what a statement reads is checked, and each reads one of these.
+            return {"id": id_} | dict.fromkeys("kjv", "many")
         if luck < 0.22 and self._keyed[name]:
             return {"$delete": {"id": id_}}
         new = {column: random.choice([None, 0, 0, 1, 1, 2, 3][: 5 if column == "j" else 7]) for column in "kjv"}
