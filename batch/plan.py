@@ -13,11 +13,13 @@ from pydantic import Field
 
 from batch.schedule import Schedule
 from transform_core.compiler.expression import Expr, Slot
+from transform_core.compiler.meanings import changed_meanings, secrets_needed
 from transform_core.compiler.relations import Relation
 from transform_core.compiler.tables.needs import needed_slots
 from transform_core.compiler.tables.relations import TableScan
 from transform_core.errors import Place, Refused
 from transform_core.objects import Table
+from transform_core.secrets import fingerprint
 from transform_core.types import Column, Frozen
 
 Mode = Literal["replace", "upsert", "insert", "update", "delete"]
@@ -136,14 +138,21 @@ class BatchPlan:
         return bool(self.clock)
 
     @cached_property
+    def secrets(self) -> list[str]:
+        return secrets_needed(self.needs)
+
+    @cached_property
     def definition_digest(self) -> str:
         # The tables' definitions are left out, so that a later Weir can add fields to them.
         tables = [[column.name for column in table.columns] for table in self.transform.tables]
-        return _digest([self.transform.text, self.transform.files, tables])
+        # Rows that were computed under another meaning can't be built on.
+        changes = changed_meanings([output.relation for output in self.outputs])
+        return _digest([self.transform.text, self.transform.files, tables, *changes])
 
     @cached_property
     def values_digest(self) -> str:
-        return _digest([[value.sql for value in self.variables.values()], self.clock])
+        variables = [value.sql for value in self.variables.values()]
+        return _digest([variables, self.clock, *map(fingerprint, self.secrets)])
 
     @cached_property
     def needs(self) -> dict[Relation, set[Slot]]:

@@ -51,6 +51,7 @@ from stream_service.settings import Settings
 from transform_core.errors import Refused
 from transform_core.objects import DataObject
 from transform_core.result import Result
+from transform_core.syntax.source import Source
 
 if TYPE_CHECKING:
     from stream_service.operations.importing import ImportReport
@@ -77,12 +78,13 @@ class Workspace:
         self._timeout = timeout
         self._runner = running.Runner(self._catalog, self.settings, self._progress)
         self._access = EVERYTHING
+        self._is_remote = False
         self.tokens = self._catalog.tokens
 
     def seen_by(self, access: Access) -> Workspace:
         """The same workspace, as a token sees it. Which of its methods a role may call is the API's to check."""
         narrower = copy.copy(self)
-        narrower._access = access
+        narrower._access, narrower._is_remote = access, True
         return narrower
 
     async def __aenter__(self) -> Self:
@@ -93,7 +95,7 @@ class Workspace:
 
     async def check(self, *paths: PathLike, sql: str | None = None, files: Files = None) -> Result:
         """Raises every error at once, or gives what a deploy would change, with warnings as its notes."""
-        return deploy.check(read_sources(paths, sql, files), self._access, self._catalog, self.settings)
+        return deploy.check(self._sources(paths, sql, files), self._access, self._catalog, self.settings)
 
     async def preview(
         self,
@@ -106,7 +108,7 @@ class Workspace:
     ) -> preview.Preview:
         """One transform's rows and problem records, for inputs by name or else a sample of the real sources."""
         snapshot = self._visible()
-        project = load_project(read_sources(paths, sql, files), snapshot, self.settings.topic_prefix).checked()
+        project = load_project(self._sources(paths, sql, files), snapshot, self.settings.topic_prefix).checked()
         access_rules.check_project(project, self._access)
         if not inputs and not self._access.has("admin"):
             async with self._cluster_if_any() as cluster:
@@ -130,7 +132,7 @@ class Workspace:
         if drop_expired and not rebuild:
             raise Refused("--drop-expired is about a rebuild.", "Pass it with --rebuild.")
         how: Succession = "resume" if resume else "rebuild" if rebuild else None
-        sources, flags = read_sources(paths, sql, files), deploy.Flags(how, plan, drop_expired)
+        sources, flags = self._sources(paths, sql, files), deploy.Flags(how, plan, drop_expired)
         return await deploy.deploy(sources, flags, self._access, self._catalog, self.settings, self._progress)
 
     async def import_(self, file: PathLike, out: PathLike, *, target: str | None = None) -> ImportReport:
@@ -327,6 +329,9 @@ class Workspace:
         carriers = [old.transform.target for old in snapshot.deployments if old.transform.target.id == dropped.id]
         async with self._cluster_for([dropped, *carriers]) as cluster, self._catalog.turn():
             return await lifecycle.drop(self._catalog, cluster, self._stores, name)
+
+    def _sources(self, paths: Sequence[PathLike], sql: str | None, files: Files) -> Sequence[Source]:
+        return read_sources(paths, sql, files, self._is_remote)
 
     def _visible(self) -> Snapshot:
         return self._catalog.snapshot().within(self._access)

@@ -21,6 +21,7 @@ from batch.files.parquet_file import count_rows, open_parquet
 from batch.files.source import OnNote, Source
 from transform_core import types
 from transform_core.codec.malformed import why_malformed
+from transform_core.codec.surrogates import without_lone_surrogates
 from transform_core.types import Column, Kind, Type
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -88,7 +89,7 @@ def json_columns(source: Source, named_lines: bool) -> tuple[Column, ...]:
         checked: Collection[str] = ()
         for line, value in zip(chunk.numbers, chunk.values, strict=True):
             try:
-                row = _OBJECT.decode(value)
+                row = _OBJECT.decode(without_lone_surrogates(value))
                 value.decode()
             except (ValueError, RecursionError) as error:
                 cause = f"this {chunk.unit} is {why_malformed(value, error)}."

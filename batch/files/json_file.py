@@ -9,6 +9,7 @@ from itertools import islice
 import msgspec
 
 from batch.files.source import Chunk, Source, batched
+from transform_core.codec.surrogates import without_lone_surrogates
 
 _DOCUMENT = msgspec.json.Decoder(list[msgspec.Raw])
 _VALUE = msgspec.json.Decoder(msgspec.Raw)
@@ -19,7 +20,7 @@ def read_json(source: Source, named_lines: bool) -> Iterator[Chunk]:
         yield from split_lines(source)
         return
     with source.open() as stream:
-        text = stream.read()
+        text = without_lone_surrogates(stream.read())
     try:
         rows = _DOCUMENT.decode(text) if text.lstrip().startswith(b"[") else [_VALUE.decode(text)]
     except (ValueError, RecursionError) as error:
@@ -43,7 +44,7 @@ def split_lines(source: Source) -> Iterator[Chunk]:
 
 def is_json(text: bytes | str) -> bool:
     try:
-        _VALUE.decode(text)
+        _VALUE.decode(without_lone_surrogates(text.encode() if isinstance(text, str) else text))
     except (ValueError, RecursionError):
         return False
     return True

@@ -52,7 +52,9 @@ def choose(output: Output, cursor: Cursor | None, target: Version | None, evalua
         if cursor.definition != plan.definition_digest:
             raise Unfit("the definition has changed")
         if cursor.values != plan.values_digest:
-            raise Unfit(f"{'the clock or ' * plan.reads_clock}a variable has changed")
+            raise Unfit(
+                f"{'the clock or ' * plan.reads_clock}{'a secret or ' * bool(plan.secrets)}a variable has changed"
+            )
         feeds = [evaluator.feed(table, cursor.sources[table.id]) for table in tables]
         compared = [
             column for column in output.columns if column.name in output.owned or column.name in target.table.key

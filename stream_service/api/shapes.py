@@ -147,6 +147,7 @@ class Health(BaseModel):
     workers: list[str]
     transforms: Rows
     faults: list[str]
+    warnings: list[str]
 
 
 class Place(BaseModel):

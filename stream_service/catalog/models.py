@@ -19,7 +19,8 @@ from transform_core.objects import Stream, Table, Transform
 from transform_core.types import Frozen
 
 State = Literal["active", "paused", "stopped", "retired"]
-BATCH_RULES_VERSION = 2
+# Raised when a statement that is deployed already comes to mean something else. The rules of Weir 0.1 are 1.
+RULES_VERSION = 2
 
 
 class StoredStream(Frozen):
@@ -59,7 +60,7 @@ class BatchVersion(Frozen):
     version: int
     deployed_at: datetime
     state: State = "active"
-    # The rules that it was deployed under. Those of Weir 0.1 are 1.
+    # The rules that it was deployed under.
     rules_version: int = 1
 
     @property
@@ -104,6 +105,10 @@ class Deployment(Frozen):
     other_spaces: frozenset[str] = frozenset()
     # Of every topic that it uses, by name. Version 1 of the catalog has none.
     topic_ids: dict[str, str] = Field(default_factory=dict)
+    # By name, from the first worker that ran it.
+    secret_fingerprints: dict[str, str] = Field(default_factory=dict)
+    # The rules that it was deployed under.
+    rules_version: int = 1
 
     @property
     def name(self) -> str:

@@ -27,6 +27,8 @@ def status(
             "name", "state", "lag", "read", "written", "problems", "skipped_tombstones", *optional
         )
     print_rows(transforms, form)
+    for warning in found.warnings:
+        say(f"warning: {warning}")
     for fault in found.faults:
         say(fault)
     raise typer.Exit(1 if check and found.faults else 0)

@@ -13,7 +13,15 @@ from aiokafka.structs import TopicPartition
 
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.claims import claimed_stores
-from stream_service.catalog.models import Deployment, Entry, StoredStream, footprint_of, task_name, topic_safe
+from stream_service.catalog.models import (
+    RULES_VERSION,
+    Deployment,
+    Entry,
+    StoredStream,
+    footprint_of,
+    task_name,
+    topic_safe,
+)
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.lifecycle import clear_away
 from stream_service.deploy.rules import Changes
@@ -153,6 +161,7 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
         rebuilds=rebuilds,
         other_spaces=resumed.other_spaces if resumed else frozenset(),
         starts=await _starts(new, how, topics),
+        rules_version=RULES_VERSION,
         deployed_at=datetime.now(UTC),
     )
     internal = internal_topics(deployment)

@@ -1,31 +1,79 @@
-"""What has changed for a batch transform since the Weir that deployed it."""
+"""What has changed for a transform since the Weir that deployed it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from batch.compile import recompile
 from batch.cron_changes import fires_at_other_times
 from batch.incremental.cursors import latest_cursor
 from batch.ownership import how_to_name_a_mode, owns_rows
+from batch.plan import BatchPlan
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.claims import claimed_stores
-from stream_service.catalog.models import BATCH_RULES_VERSION, BatchVersion
+from stream_service.catalog.models import RULES_VERSION, BatchVersion, Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.feeders import run_by_schedule_of
 from stream_service.settings import Settings
+from transform_core.compiler import meanings
+from transform_core.compiler.relations import Relation
+from transform_core.errors import WeirError
 
 
-def changed_meanings(batch: BatchVersion, snapshot: Snapshot, catalog: Catalog, settings: Settings) -> list[str]:
-    """A sentence for each change that touches a transform which Weir 0.1 deployed. Deploying an edit ends them.
+def upgrade_warnings(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> list[str]:
+    """One for each deployed transform that a change touches."""
+    warnings = []
+    for each in snapshot.transforms.values():
+        if sentences := changed_meanings(each, snapshot, catalog, settings):
+            warnings.append(" ".join([f"{each.name} was deployed by an earlier Weir.", *sentences, _way_on(each)]))
+    return warnings
+
+
+def changed_meanings(
+    deployed: Deployment | BatchVersion, snapshot: Snapshot, catalog: Catalog, settings: Settings
+) -> list[str]:
+    """A sentence for each change that touches a transform which Weir 0.1 deployed.
 
     It names only what is in the snapshot, and reads the logs of its targets in the lake, but no database.
     """
-    if batch.rules_version >= BATCH_RULES_VERSION:
+    if deployed.rules_version >= RULES_VERSION:
         return []
-    return [*_of_schedule(batch, snapshot), *_of_outputs(batch, catalog, claimed_stores(catalog, settings))]
+    try:
+        if isinstance(deployed, Deployment):
+            return list(_of_streaming(deployed))
+        plan, stores = recompile(deployed.transform), claimed_stores(catalog, settings)
+        own = _of_statement([output.relation for output in plan.outputs])
+        return [*own, *_of_schedule(deployed, snapshot), *_of_outputs(deployed, plan, catalog, stores)]
+    except WeirError as error:
+        return [f"Whether it means the same now can't be told: {error.cause}"]
+
+
+def _way_on(deployed: Deployment | BatchVersion) -> str:
+    if isinstance(deployed, BatchVersion):
+        return "Deploying an edit of its file ends this warning."
+    if deployed.transform.target.key:
+        return "`weir deploy --rebuild` with its file writes its rows afresh, and ends this warning."
+    ending = "" if deployed.stateful else " `weir deploy --resume` with its file ends this warning."
+    return f"The rows that it has written stay as they are.{ending}"
+
+
+def _of_statement(roots: Sequence[Relation]) -> Iterator[str]:
+    yield from meanings.changed_meanings(roots).values()
+    # Whether a variable is set here is nobody's business.
+    for doubt in (doubt for doubt in meanings.doubts_in(roots) if not doubt.variable or doubt.variable.isupper()):
+        yield f"It goes on as it did, but as a new statement it would be refused: {doubt.cause} {doubt.way_out}"
+
+
+def _of_streaming(deployment: Deployment) -> Iterator[str]:
+    compiled = deployment.plan().compiled
+    yield from _of_statement([compiled.plan])
+    if compiled.join and any(key.failures for pair in compiled.join.keys[1:] for key in pair):
+        yield (
+            "A row on which a later equality of its join fails is now a problem only if the earlier ones match a row "
+            "that came after the upgrade, and is otherwise unmatched."
+        )
 
 
 def _of_schedule(batch: BatchVersion, snapshot: Snapshot) -> Iterator[str]:
@@ -40,8 +88,7 @@ def _of_schedule(batch: BatchVersion, snapshot: Snapshot) -> Iterator[str]:
         yield f"Its schedule now first runs {names}. `weir pause` keeps a transform out of that."
 
 
-def _of_outputs(batch: BatchVersion, catalog: Catalog, stores: Stores) -> Iterator[str]:
-    plan = recompile(batch.transform)
+def _of_outputs(batch: BatchVersion, plan: BatchPlan, catalog: Catalog, stores: Stores) -> Iterator[str]:
     in_lake = (table for table in plan.targets if not stores.connection_of(table))
     targets = {table.id: Version.unchecked(stores.lake, table) for table in in_lake}
     for target in (target for target in targets.values() if not stores.claim_on(target.table).may_write(target)):

@@ -15,6 +15,7 @@ from stream_service.deploy import targets
 from stream_service.deploy.access_rules import check_project, refuse_adoption, refuse_clashes, refuse_shared_settings
 from stream_service.deploy.adoption import table_changes
 from stream_service.deploy.apply import apply
+from stream_service.deploy.changed_meanings import changed_meanings, upgrade_warnings
 from stream_service.deploy.entries import entries_of
 from stream_service.deploy.expired import OnProgress, refuse_to_drop_expired
 from stream_service.deploy.near_misses import near_misses
@@ -27,8 +28,9 @@ from stream_service.deploy.succession import NewTransform, Succession, check_suc
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.settings import Settings
-from transform_core.errors import Refusals, Refused, collecting
+from transform_core.errors import Refusals, Refused, Unavailable, collecting
 from transform_core.result import Result
+from transform_core.secrets import require_secrets
 from transform_core.syntax.source import Source
 
 
@@ -42,11 +44,12 @@ class Flags:
 
 def check(sources: Sequence[Source], access: Access, catalog: Catalog, settings: Settings) -> Result:
     """What the files define. Its notes are warnings, among them what a deploy would need a flag for."""
-    snapshot, _, changes = _decide(sources, access, catalog, settings)
+    snapshot, _, changes = _decide(sources, None, access, catalog, settings)
     warnings = _refusals(changes, None, {new.transform.id for new in changes.transforms})
     warnings += filter(None, map(_endless_state, changes.transforms))
     changes.warnings += warnings
-    return report(changes, None, snapshot, {})
+    warnings_of_upgrade = upgrade_warnings(snapshot.within(access), catalog, settings)
+    return report(changes, None, snapshot, {}).noting(*(f"warning: {each}" for each in warnings_of_upgrade))
 
 
 async def deploy(
@@ -58,7 +61,7 @@ async def deploy(
     progress: OnProgress,
 ) -> Result:
     how, stores = flags.how, settings.stores
-    snapshot, project, changes = _decide(sources, access, catalog, settings)
+    snapshot, project, changes = _decide(sources, how, access, catalog, settings)
     _refuse(_refusals(changes, how, set()))
     connects = _needs_kafka(changes, how, snapshot) and (not flags.dry_run or Connection.exists(settings))
     connection = Connection.find(settings) if connects else None
@@ -67,10 +70,10 @@ async def deploy(
         Cluster.open(connection) if connection else nullcontext() as cluster,
     ):
         if catalog.snapshot().revision != snapshot.revision:
-            snapshot, project, changes = _decide(sources, access, catalog, settings)
+            snapshot, project, changes = _decide(sources, how, access, catalog, settings)
         await refuse_adoption(project, access, snapshot.within(access), cluster, settings)
         if cluster and how == "rebuild":
-            changes.rebuild(await refills(changes, cluster, stores))
+            changes.replace(await refills(changes, cluster, stores))
         if cluster:
             await _check_targets(changes, flags, snapshot, cluster, stores, progress)
         else:
@@ -108,7 +111,7 @@ async def _check_targets(
 
 
 def _decide(
-    sources: Sequence[Source], access: Access, catalog: Catalog, settings: Settings
+    sources: Sequence[Source], how: Succession, access: Access, catalog: Catalog, settings: Settings
 ) -> tuple[Snapshot, Project, Changes]:
     snapshot = catalog.snapshot()
     visible = snapshot.within(access)
@@ -118,7 +121,23 @@ def _decide(
     changes = decide(project, visible)
     refuse_clashes(project, snapshot, visible)
     refuse_shared_settings(changes, access, snapshot, visible)
+    changes.warnings += _unset_secrets(project, sources)
+    if how == "resume":
+        # That is how one accepts its new meaning.
+        stateless = [(same, same.predecessor) for same in changes.kept if not same.plan.stateful]
+        changes.replace([same for same, old in stateless if old and changed_meanings(old, visible, catalog, settings)])
     return snapshot, project, changes
+
+
+def _unset_secrets(project: Project, sources: Sequence[Source]) -> list[Refused]:
+    """Only warnings, since a transform may run on other machines. No remote caller is told what is set on this one."""
+    warnings = []
+    for name, secrets in project.secrets.items() if not any(source.is_remote for source in sources) else ():
+        try:
+            require_secrets(secrets)
+        except Unavailable as error:
+            warnings.append(Refused(error.cause, error.way_out, project.transform_places[name]))
+    return warnings
 
 
 def _refusals(changes: Changes, how: Succession, holding_rows: set[str]) -> list[Refused]:

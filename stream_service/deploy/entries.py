@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from stream_service.catalog.models import BATCH_RULES_VERSION, BatchVersion, Deployment, Entry
+from stream_service.catalog.models import RULES_VERSION, BatchVersion, Deployment, Entry
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.adoption import TableChanges
 from stream_service.deploy.in_place import followed
@@ -32,7 +32,7 @@ def entries_of(changes: Changes, tables: TableChanges, snapshot: Snapshot) -> li
                 version=version,
                 deployed_at=now,
                 state=state,
-                rules_version=BATCH_RULES_VERSION,
+                rules_version=RULES_VERSION,
             )
         )
     return entries

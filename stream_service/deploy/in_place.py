@@ -12,11 +12,20 @@ from transform_core.objects import DataObject, Transform
 
 Object = TypeVar("Object", bound=DataObject)
 
-# By the name that each is written with, its field.
-IN_PLACE = {
-    **{name: f"{name}_ms" for name in ("retention", "max_lateness", "idle_timeout")},
-    **{name: name for name in ("space", "adopt", "epoch_unit", "decimal_encoding", "empty_text")},
-}
+# The fields that can change, beside each column's `epoch_unit`.
+_IN_PLACE = (
+    *("retention_ms", "max_lateness_ms", "idle_timeout_ms"),
+    *("space", "adopt", "epoch_unit", "decimal_encoding", "empty_text"),
+)
+
+
+def settled_like(old: Object, new: DataObject | None) -> Object:
+    """The old object, with those of the new one's settings that can change in place."""
+    if new is None or new.kind != old.kind:
+        return old
+    units = {column.name: column.epoch_unit for column in new.columns}
+    columns = tuple(column.model_copy(update={"epoch_unit": units.get(column.name)}) for column in old.columns)
+    return old.model_copy(update={"columns": columns} | {f: getattr(new, f) for f in _IN_PLACE if hasattr(new, f)})
 
 
 def with_settings(transform: Transform, objects: Mapping[str, DataObject]) -> Transform:
@@ -57,7 +66,4 @@ def followed(snapshot: Snapshot, changed: Mapping[str, DataObject], kept: Mappin
 
 
 def _follow(copy: Object, objects: Mapping[str, DataObject]) -> Object:
-    now = objects.get(copy.id)
-    if type(now) is not type(copy):
-        return copy
-    return copy.model_copy(update={field: getattr(now, field) for field in IN_PLACE.values() if hasattr(now, field)})
+    return settled_like(copy, objects.get(copy.id))

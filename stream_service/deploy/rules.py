@@ -9,7 +9,7 @@ from batch.plan import BatchPlan, BatchTransform
 from stream_service.catalog.models import Deployment, footprint_of
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy import batch_rules
-from stream_service.deploy.in_place import IN_PLACE
+from stream_service.deploy.in_place import settled_like
 from stream_service.deploy.project import Project, cycle_refusal
 from stream_service.deploy.succession import NewTransform
 from stream_service.streaming.plan import plan_transform
@@ -37,7 +37,8 @@ class Changes:
     def is_anything(self) -> bool:
         return bool(self.created or self.extended or self.transforms or self.batches)
 
-    def rebuild(self, unchanged: list[NewTransform]) -> None:
+    def replace(self, unchanged: list[NewTransform]) -> None:
+        """Has these kept ones succeed themselves."""
         self.transforms += unchanged
         self.kept = [same for same in self.kept if not any(same is each for each in unchanged)]
 
@@ -147,7 +148,9 @@ def _differences(old: DataObject, new: DataObject) -> list[str]:
     """Labels may change, and so may the order of a table's columns, which are stored by name."""
     if old.kind != new.kind:
         return [f"the {old.kind} would become a {new.kind}"]
-    before, after = ({c.name: c.model_copy(update={"label": None}) for c in each.columns} for each in (old, new))
+    before, after = (
+        {c.name: c.model_copy(update={"label": None, "epoch_unit": None}) for c in each.columns} for each in (old, new)
+    )
     found = [
         f"{column} would become {after[name]}" if name in after else f"{name} would go"
         for name, column in before.items()
@@ -156,14 +159,19 @@ def _differences(old: DataObject, new: DataObject) -> list[str]:
     found += [f"the new column {name} is NOT NULL" for name, c in after.items() if name not in before and c.not_null]
     if not found and isinstance(old, Stream) and [name for name in after if name in before] != list(before):
         found.append("its columns would change order")
-    return found + [change for name, change in changed_settings(old, new).items() if name not in IN_PLACE]
+    return found + list(changed_settings(settled_like(old, new), new).values())
 
 
 def changed_settings(old: DataObject, new: DataObject) -> dict[str, str]:
     """By name, each in words."""
-    before, after = (
-        written_settings(each) | {"key": ", ".join(each.key) or "none", "name": each.name} for each in (old, new)
-    )
+    had = {column.name for column in old.columns}
+
+    def settings(each: DataObject) -> dict[str, str]:
+        shared = (column for column in each.columns if column.epoch_unit and column.name in had)
+        units = {f"EPOCH_UNIT for {column.name}": f"'{column.epoch_unit}'" for column in shared}
+        return written_settings(each) | units | {"key": ", ".join(each.key) or "none", "name": each.name}
+
+    before, after = settings(old), settings(new)
     return {
         name: f"its {name} would change from {before.get(name, 'the default')} to {after.get(name, 'the default')}"
         for name in before | after

@@ -33,6 +33,9 @@ async def skip(catalog: Catalog, cluster: Cluster, old: Deployment) -> tuple[Upd
     update = await _with_new_topics(cluster, old, lost)
     skipped = [f"The topic {topic} is a new one." for topic in lost]
     skipped += await _move_positions(catalog, cluster, old, old.model_copy(update=update), lost)
+    if not old.stateful:
+        # The next worker to run it notes its own.
+        update["secret_fingerprints"] = {}
     if old.halt and old.halt.at:
         update["passes"] = old.passes | dict([old.halt.at])
         skipped.append(f"The record at offset {old.halt.at[1]} will be set aside.")

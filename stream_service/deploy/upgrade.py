@@ -6,8 +6,9 @@ import asyncio
 from contextlib import suppress
 
 from stream_service.catalog.catalog import Catalog
-from stream_service.catalog.models import Deployment, StoredStream
+from stream_service.catalog.models import RULES_VERSION, Deployment, StoredStream
 from stream_service.catalog.snapshot import Snapshot
+from stream_service.deploy.changed_meanings import changed_meanings
 from stream_service.kafka.claims import make_claim
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.positions import commit_position, read_positions
@@ -24,8 +25,25 @@ _MISSING = "missing"
 
 async def upgrade(catalog: Catalog, cluster: Cluster, settings: Settings) -> None:
     """An old worker can't read the new entries, so it starts no task again once this one has fenced it."""
-    if not any(_outdated(catalog.snapshot())):
-        return
+    if any(_outdated(catalog.snapshot())):
+        await _note_topics(catalog, cluster, settings)
+    await asyncio.to_thread(_note_unchanged_meanings, catalog, settings)
+
+
+def _note_unchanged_meanings(catalog: Catalog, settings: Settings) -> None:
+    """That spares every later status from working it out."""
+    snapshot = catalog.snapshot()
+    if untouched := [
+        each.model_copy(update={"rules_version": RULES_VERSION})
+        for each in snapshot.transforms.values()
+        if each.rules_version < RULES_VERSION and not changed_meanings(each, snapshot, catalog, settings)
+    ]:
+        # If the catalog has moved on, the next worker to start does it.
+        with suppress(Refused):
+            catalog.commit(snapshot, untouched)
+
+
+async def _note_topics(catalog: Catalog, cluster: Cluster, settings: Settings) -> None:
     async with catalog.turn():
         streams, deployments = _outdated(snapshot := catalog.snapshot())
         topics = {stored.stream.topic for stored in streams} | {t for each in deployments for t in all_topics(each)}

@@ -10,6 +10,7 @@ from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import BatchVersion, Deployment, WorkerInfo
 from stream_service.catalog.runs import History
 from stream_service.catalog.snapshot import Snapshot
+from stream_service.deploy.changed_meanings import upgrade_warnings
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.tasks import Progress, progress_of
@@ -33,12 +34,16 @@ _STATUS = {
 
 @dataclass(frozen=True)
 class Status:
-    """`kafka` is None while the local broker is down. `faults` is empty if all is well."""
+    """`kafka` is None while the local broker is down. `faults` is empty if all is well.
+
+    `warnings` name the transforms whose meaning an upgrade has changed.
+    """
 
     kafka: str | None
     workers: list[WorkerInfo]
     transforms: Result
     faults: list[str]
+    warnings: list[str]
 
 
 async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> Status:
@@ -77,7 +82,8 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     faults += [
         f"{each.name}: {noticed[each.id]}" for each in deployments if each.id in noticed and each.state != "stopped"
     ]
-    return Status(address, workers, Result.of_rows(_STATUS, rows), faults)
+    warnings = await asyncio.to_thread(upgrade_warnings, snapshot, catalog, settings)
+    return Status(address, workers, Result.of_rows(_STATUS, rows), faults, warnings)
 
 
 def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progress] | None) -> dict[str, object]:

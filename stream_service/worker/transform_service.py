@@ -18,6 +18,7 @@ from stream_service.kafka.connection import Connection, describe
 from stream_service.kafka.halts import Paused
 from stream_service.kafka.lookups import Lookups
 from stream_service.kafka.loop import Host, run_task
+from stream_service.kafka.secret_checks import check_secrets
 from stream_service.kafka.tasks import Task
 from stream_service.kafka.topic_checks import TopicWatch, start_again
 from stream_service.streaming.plan import Plan
@@ -92,6 +93,7 @@ class TransformService(Service):
         def prepare() -> tuple[Plan, Lookups]:
             if self._prepared is None:
                 plan = self.deployment.plan()
+                check_secrets(self.deployment, plan, self.host.catalog)
                 self._prepared = plan, Lookups(plan.compiled.related, self.host.stores, self.deployment)
             return self._prepared
 

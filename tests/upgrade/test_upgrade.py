@@ -148,3 +148,40 @@ async def test_a_new_worker_takes_over_from_an_old_one_that_keeps_running(releas
         await asyncio.sleep(0.1)
     await finish_and_judge(released, await worker.ready())
     assert released.worker.process.poll() is None
+
+
+async def test_check_and_status_name_what_a_new_meaning_touches(released_python, tmp_path, serve):
+    streams = "CREATE STREAM s (id INT PRIMARY KEY, j JSON); CREATE STREAM log (ts TIMESTAMP); CREATE TABLE t (j JSON);"
+    there_and_back = "ts AT TIME ZONE 'Asia/Tokyo' AT TIME ZONE 'Asia/Tokyo'"
+    statements = {
+        "keyed": "CREATE STREAM keyed (PRIMARY KEY (id)) AS SELECT id, j ->> '/x' AS x FROM s",
+        "keyless": f"CREATE STREAM keyless AS SELECT {there_and_back} AS ts FROM log",
+        "batch": "CREATE TABLE batch AS SELECT j ->> 'x' AS x FROM t",
+        "cron": "-- weir.schedule: 0 9-9 1 1 *\nCREATE TABLE cron AS SELECT j FROM t",
+        "plain": "CREATE STREAM plain AS SELECT ts FROM log",
+    }
+    files = tmp_path / "touched"
+    files.mkdir()
+    for name, sql in (statements | {"streams": streams}).items():
+        (files / f"{name}.sql").write_text(sql)
+
+    async def named():
+        in_status = [warning.split()[0] for warning in (await workspace.status()).warnings]
+        assert in_status == [note.split()[1] for note in (await workspace.check(files)).notes]
+        return sorted(in_status)
+
+    async with Workspace(Settings(tmp_path / "home"), timeout=WAIT_SECONDS) as workspace:
+        released = Released(released_python, workspace, serve)
+        old = await released.serve().ready()
+        await released.weir("deploy", files)
+        await released.weir("publish", "s", "-", rows=[{"id": 1, "j": {"/x": "key", "x": "pointer"}}])
+        assert await workspace.query("keyed", wait=True) == [{"id": 1, "x": "pointer"}]
+        assert await named() == ["batch", "cron", "keyed", "keyless"]
+        old.kill()
+        await serve(workspace.settings).ready()
+        assert await named() == ["batch", "cron", "keyed", "keyless"]
+
+        await workspace.deploy(files / "keyed.sql", rebuild=True)
+        await workspace.deploy(files, resume=True)
+        assert await workspace.query("keyed", wait=True) == [{"id": 1, "x": "key"}]
+        assert await named() == ["batch", "cron"]

@@ -15,9 +15,8 @@ async def status(caller: Reader) -> Answer:
     """`faults` is empty if all is well."""
     found = await caller.ask(lambda workspace: workspace.status())
     workers = [worker.id for worker in found.workers]
-    return Answer(
-        {"kafka": found.kafka, "workers": workers, "transforms": rows(found.transforms), "faults": found.faults}
-    )
+    facts = {"kafka": found.kafka, "workers": workers, "transforms": rows(found.transforms)}
+    return Answer(facts | {"faults": found.faults, "warnings": found.warnings})
 
 
 @router.get("/me")

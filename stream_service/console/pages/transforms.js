@@ -17,8 +17,8 @@ const COLUMNS = [
 
 export async function transformsPage({ every }) {
   const list = region(
-    ({ transforms, faults }) => [
-      faults.map((fault) => notice("warn", fault)),
+    ({ transforms, faults, warnings }) => [
+      [...faults, ...warnings].map((text) => notice("warn", text)),
       h(".card", transforms.rows.length ? table(COLUMNS, transforms.rows) : empty("No transform is deployed.")),
     ],
     ".stack",
