@@ -91,10 +91,6 @@ async def apply(
             # A deploy that won the race may have adopted these topics, and a lost connection may hide a commit.
             await cluster.delete(sorted(set(topics.created) - _in_use(catalog.snapshot())))
         raise
-    for new, deployment in zip(changes.transforms, deployments, strict=True):
-        was, topic = new.predecessor and new.predecessor.transform.options, deployment.topic(PROBLEMS)
-        if topic not in topics.created and was and was.problem_retention != new.transform.options.problem_retention:
-            await cluster.configure(topic, internal_topics(deployment)[topic][1])
     for old in retired:
         await fence_tasks(cluster, old)
         await drain(cluster, old, claimed_stores(catalog, settings))
@@ -170,6 +166,8 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
     topics.found |= await topics.cluster.topics(internal)
     for topic in (topic for topic in internal if topic not in topics.found and topic not in inherited):
         await topics.create(topic, *internal[topic])
+    if resumed and (problems := deployment.topic(PROBLEMS)) in topics.found:
+        await topics.cluster.configure(problems, internal[problems][1])
     ids = {topic: inherited.get(topic) or topics.found[topic].id for topic in all_topics(deployment)}
     return deployment.model_copy(update={"topic_ids": ids})
 

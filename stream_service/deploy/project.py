@@ -155,7 +155,7 @@ def _is_streaming(statement: Statement, known: Mapping[str, DataObject]) -> bool
 def _streaming(
     name: str, statement: Statement, known: Mapping[str, DataObject], context: Context
 ) -> tuple[Compiled, DataObject]:
-    """The same statement keeps the columns that it had at deploy, also for `*`, and takes their settings as they are now."""
+    """The same statement keeps the columns that it had at deploy, also for `*`, and takes the settings of now."""
     if _is_deployed(name, statement, context):
         deployed = context.transforms[name.lower()]
         target = known[deployed.target.id]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.entries import next_version
 from stream_service.deploy.rules import Changes, changed_settings
 from stream_service.deploy.succession import Succession
 from stream_service.kafka.cluster import Cluster
+from transform_core.errors import Unavailable
 from transform_core.objects import DataObject, Stream
 from transform_core.result import Result
 from transform_core.syntax.durations import duration_text
@@ -44,12 +46,14 @@ def report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: Mappi
 async def adopted_topics(changes: Changes, cluster: Cluster) -> dict[str, str]:
     """By stream id, what to say of a new stream's topic that exists already."""
     counts, details = await cluster.partitions(stream.topic for stream in changes.new_streams), {}
-    logs = {new.transform.target.id for new in changes.transforms if not new.transform.target.key}
     for stream in (stream for stream in changes.new_streams if stream.topic in counts):
         details[stream.id] = f"adopts the topic {stream.topic}, with {counts[stream.topic]} partition(s)"
-        if stream.id in logs and not stream.retention_ms:
-            retention = int((await cluster.config(stream.topic))["retention.ms"])
-            details[stream.id] += f", which deletes records after {duration_text(retention)}" * (retention > 0)
+        # Reading a topic needs no right to see its settings.
+        with suppress(Unavailable):
+            config = await cluster.config(stream.topic)
+            retention = int(config["retention.ms"])
+            if "delete" in config["cleanup.policy"] and retention > 0 and not stream.retention_ms:
+                details[stream.id] += f", which deletes records after {duration_text(retention)}"
     return details
 
 

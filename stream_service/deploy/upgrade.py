@@ -16,7 +16,8 @@ from stream_service.kafka.tasks import tasks_of
 from stream_service.kafka.topics import all_topics, internal_topics
 from stream_service.kafka.writer import Writer
 from stream_service.settings import Settings
-from stream_service.streaming.records import POSITIONS
+from stream_service.streaming.bundles import MESSAGE_BYTES
+from stream_service.streaming.records import POSITIONS, PROBLEMS
 from transform_core.errors import Refused
 
 # No topic has this id, so whatever later takes a missing one's name is a namesake.
@@ -73,6 +74,8 @@ async def _upgrade(old: Deployment, ids: dict[str, str], catalog: Catalog, clust
     can_go_on = old.state != "retired" or not old.stateful
     if can_go_on and positions not in ids:
         ids[positions] = (await cluster.create(positions, *internal_topics(old)[positions])).id
+    if can_go_on and (problems := old.topic(PROBLEMS)) in ids:
+        await cluster.configure(problems, {"max.message.bytes": MESSAGE_BYTES})
     update = {"topic_ids": {topic: ids.get(topic, _MISSING) for topic in all_topics(old)}}
     if can_go_on and old.state != "active":
         # An active one's tasks do this as they start.

@@ -30,7 +30,7 @@ def stream_config(stream: Stream) -> Config:
 
 
 def _problems_config(retention_ms: int | None) -> Config:
-    config = {**_FOR_GOOD, "max.message.bytes": Accepts().record_bytes}
+    config = {**_FOR_GOOD, "max.message.bytes": MESSAGE_BYTES}
     # Kafka deletes a whole segment at a time.
     return (
         config if retention_ms is None else config | {"retention.ms": retention_ms, "segment.ms": retention_ms // 4 + 1}

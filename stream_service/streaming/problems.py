@@ -30,10 +30,10 @@ COLUMNS = (
     Column(name="retryable", type=types.BOOLEAN),
 )
 
-# With these, even Base64 stays under a default broker's 1 MiB.
-_KEY_BYTES = 20_000
-_VALUE_BYTES = 720_000
-_TEXT_BYTES = 960_000
+# With these, even Base64 fits an internal topic's record. They hold all that a default broker takes.
+_KEY_BYTES = 1_050_000
+_VALUE_BYTES = 5_000_000
+_TEXT_BYTES = 6_600_000
 _REASON_CHARACTERS = 2_000
 
 

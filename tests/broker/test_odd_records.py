@@ -3,6 +3,7 @@
 import base64
 import gzip
 import struct
+from base64 import b64decode
 
 import pytest
 from aiokafka.protocol.produce import ProduceRequest
@@ -113,13 +114,15 @@ async def test_output_over_the_size_limit_is_a_problem(weir, limit, fits):
     assert [problem["offset"] for problem in await weir.problems("padded")] == [2]
 
 
-async def test_a_problem_too_large_to_keep_is_cut_and_marked(weir):
-    kafka = Kafka(weir)
-    await kafka.create("numbers", config={"max.message.bytes": "5000000"})
+async def test_a_problem_is_whole_unless_it_is_too_large_to_keep(weir):
+    kafka, key, values = Kafka(weir), b"\xff" * 1_000_000, [b"\xfe" * 5_000_000, b"\xfe" * 7_000_000, {"n": 0}]
+    await kafka.create("numbers", config={"max.message.bytes": "9000000"})
     await weir.deploy(sql=NUMBERS + COPIED)
-    await kafka.produce("numbers", [b"\xfe" * 3_000_000, {"n": 0}], key=b"\0" * 100_000, max_request_size=5_000_000)
+    await kafka.produce("numbers", values, key=key, max_request_size=9_000_000)
     await weir.wait()
-    assert [problem["truncated"] for problem in await weir.problems("copied")] == [True]
+    whole, cut = await weir.problems("copied")
+    assert (b64decode(whole["key"]), b64decode(whole["value"])) == (key, values[0])
+    assert (whole["truncated"], cut["truncated"]) == (False, True)
     assert await kafka.rows("copied") == numbered(1)
 
 

@@ -66,8 +66,9 @@ async def test_a_kill_during_a_retry_doubles_nothing(idle, serve, when):
 
 async def test_an_offset_that_is_set_by_hand_repeats_no_retry(weir):
     kafka = Kafka(weir)
+    await kafka.create("numbers", config={"max.message.bytes": "8000000"})
     await weir.deploy(sql=f"{NUMBERS} CREATE STREAM out AS SELECT n, 1 // (n - n) AS x FROM numbers")
-    await kafka.produce("numbers", [b"x" * 990_000, *numbered(40)])
+    await kafka.produce("numbers", [b"x" * 7_000_000, *numbered(40)], max_request_size=8_000_000)
     await weir.wait()
     await weir.deploy(sql="CREATE STREAM out AS SELECT n, 1 // 1 AS x FROM numbers", resume=True)
     await weir.retry("out")
