@@ -10,9 +10,10 @@ from __future__ import annotations
 import hmac
 import json
 import re
+from collections import deque
 from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, DecimalException
-from functools import cache, lru_cache
+from functools import cache, lru_cache, wraps
 from inspect import signature
 
 import duckdb
@@ -22,11 +23,13 @@ from duckdb.sqltypes import VARCHAR
 from transform_core.codec.scalars import day_as_written, read_text
 from transform_core.codec.surrogates import without_lone_surrogates
 from transform_core.codec.zones import fixed_offset
+from transform_core.errors import Unavailable
 from transform_core.secrets import read_secret
 from transform_core.types import Kind, Type
 
 INVALID = "!"
 
+_failures: deque[Exception] = deque(maxlen=1)
 _SHORT = 60
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
@@ -84,7 +87,31 @@ def register(connection: duckdb.DuckDBPyConnection) -> None:
     """Never on a connection that runs a user's SQL as written, which could then read the secrets."""
     for name, callback in _CALLBACKS.items():
         # They take one row at a time. TRY repeats a batch row by row when one fails, and Arrow costs too much for that.
-        connection.create_function(name, callback, [VARCHAR for _ in signature(callback).parameters], VARCHAR)
+        count = len(signature(callback).parameters)
+        connection.create_function(name, _noting_failure(callback), [VARCHAR for _ in range(count)], VARCHAR)
+
+
+def latest_failure() -> BaseException | None:
+    """What a callback raised last, in any query. If that has changed during a query, its result can't be trusted.
+
+    DuckDB takes such an exception, as for a lack of memory, for a bad value's, and TRY even makes it NULL.
+    """
+    return _failures[-1] if _failures else None
+
+
+def _noting_failure(callback: Callable[..., str]) -> Callable[..., str]:
+    @wraps(callback)
+    def call(*arguments: str) -> str:
+        try:
+            return callback(*arguments)
+        except Unavailable:
+            # A secret is missing. DuckDB asks for it even to check a query, and `require_secrets` guards real rows.
+            raise
+        except Exception as error:
+            _failures.append(error)
+            raise
+
+    return call
 
 
 @cache

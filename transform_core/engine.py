@@ -20,6 +20,9 @@ _LOCKED_DOWN: dict[str, str | bool] = {
     "temp_directory": "",
 }
 _PIECE_ROWS = 65_536
+_MEMORY = "1GB"
+# That is how DuckDB says that its own limit was reached, and not the machine's.
+_OVER_LIMIT = re.compile(r"Out of Memory Error: .* used\)")
 # The errors that a query or a value causes. One that comes while Arrow reads a result has only its words.
 _OWN_ERRORS = (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError)
 _OWN_WORDS = re.compile(r"(Conversion|Invalid Input|Invalid type|Out of Range|Not implemented|Syntax) Error: ")
@@ -34,6 +37,12 @@ class EvaluationError(Exception):
 
 class EngineFailure(Unavailable):
     """DuckDB lacked memory or disk, or broke. That says nothing about the rows."""
+
+
+def check_callbacks(before: BaseException | None) -> None:
+    """Raises if one has failed since `before` was the latest failure."""
+    if (failure := callbacks.latest_failure()) is not before:
+        raise EngineFailure(f"evaluating failed: {_first_line(str(failure)) or type(failure).__name__}.") from None
 
 
 def connect(folders: Sequence[str] = (), **settings: str | int | bool) -> duckdb.DuckDBPyConnection:
@@ -56,8 +65,13 @@ def plain_duckdb(folders: Sequence[str] = (), **settings: str | int | bool) -> d
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
+    """The one that all of a process's transforms share."""
+    return _new_database()
+
+
+def _new_database() -> duckdb.DuckDBPyConnection:
     # The compiler has fixed the order of evaluation, so the optimizer could only change which rows fail.
-    return connect(threads=1, enable_optimizer=False, max_expression_depth=20 * limits.SQL_DEPTH, memory_limit="1GB")
+    return connect(threads=1, enable_optimizer=False, max_expression_depth=20 * limits.SQL_DEPTH, memory_limit=_MEMORY)
 
 
 class Engine:
@@ -74,19 +88,38 @@ class Engine:
     def run(self, sql: str, batch: pa.Table | None = None, widest: int = 1) -> pa.Table:
         """`widest` is the largest input row's size: UNNEST can repeat it, and the output is checked in pieces."""
         piece = max(1, min(_PIECE_ROWS, limits.RESULT_BYTES // max(widest, 1)))
+        before = callbacks.latest_failure()
         try:
-            try:
-                return self._fetch(sql, batch, piece)
-            except duckdb.FatalException:
-                # Another query broke the shared database, which says nothing about these rows.
-                _database.cache_clear()
-                self._connection = None
-                return self._fetch(sql, batch, piece)
+            return self._fetch_again_if_shared(sql, batch, piece)
         except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
             if isinstance(error, _OWN_ERRORS) or _OWN_WORDS.match(str(error)):
                 raise EvaluationError(error) from None
             self._connection = None
             raise EngineFailure(f"DuckDB failed: {_first_line(error) or type(error).__name__}.") from None
+        finally:
+            check_callbacks(before)
+
+    def _fetch_again_if_shared(self, sql: str, batch: pa.Table | None, piece: int) -> pa.Table:
+        """Another query may have broken the shared database or filled it, which says nothing about these rows."""
+        try:
+            return self._fetch(sql, batch, piece)
+        except duckdb.FatalException:
+            _database.cache_clear()
+            self._connection = None
+            return self._fetch(sql, batch, piece)
+        except (duckdb.Error, OSError) as error:
+            if batch is None or len(batch) != 1 or not _OVER_LIMIT.match(str(error)):
+                raise
+        try:
+            with _new_database() as self._connection:
+                return self._fetch(sql, batch, piece)
+        except (duckdb.Error, OSError) as error:
+            # Alone in all the memory, a record that doesn't fit never will.
+            if _OVER_LIMIT.match(str(error)):
+                raise EvaluationError(f"this record alone needs more than the limit of {_MEMORY} of memory") from None
+            raise
+        finally:
+            self._connection = None
 
     def _fetch(self, sql: str, batch: pa.Table | None, piece: int) -> pa.Table:
         self._connection = self._connection or _database().cursor()

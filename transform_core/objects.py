@@ -122,6 +122,10 @@ class Transform(Frozen):
         return (*self.sources, *self.lookups, self.table or self.target)
 
     @property
+    def source_topics(self) -> set[str]:
+        return {source.topic for source in self.sources}
+
+    @property
     def streams_read(self) -> tuple[Stream, ...]:
         return (*self.sources, *(each for each in self.lookups if isinstance(each, Stream)))
 

@@ -13,8 +13,8 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from transform_core import limits
-from transform_core.engine import EvaluationError, connect
+from transform_core import callbacks, limits
+from transform_core.engine import EvaluationError, check_callbacks, connect
 from transform_core.errors import Cancelled, RunFailed
 
 _BATCH_ROWS = 122_880
@@ -27,6 +27,7 @@ class Session:
         self._scratch = TemporaryDirectory(prefix="weir-run-")
         self.scratch = Path(self._scratch.name)
         self._names = count()
+        self._earlier_failure = callbacks.latest_failure()
         self._cancelled = threading.Event()
         self._connection = connect(
             folders,
@@ -67,6 +68,7 @@ class Session:
     def check(self) -> None:
         if self._cancelled.is_set():
             raise Cancelled("the run was cancelled.")
+        check_callbacks(self._earlier_failure)
 
     def keep(self, sql: str) -> tuple[str, int]:
         """Stores a query's rows, and gives their table's name and their number."""
@@ -116,3 +118,4 @@ class Session:
         except (duckdb.Error, pa.ArrowException) as error:
             self.check()
             raise EvaluationError(error) from None
+        check_callbacks(self._earlier_failure)

@@ -31,6 +31,7 @@ class Catalog:
 
     def __init__(self, settings: Settings) -> None:
         self._database = Database(settings)
+        self.identity = self._database.identity
         self._snapshot = Snapshot()
         self.history = History(self._database)
         self.tokens = Tokens(self._database)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import socket
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -36,6 +38,12 @@ class Database:
         self._is_current = False
         self._opening = threading.Lock()
         self._sqlite = SqliteWriter(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
+
+    @property
+    def identity(self) -> str:
+        """A short text that tells it from other catalogs, also before it exists."""
+        host = self._url.host or socket.gethostname()
+        return sha256(f"{host} {self._url.port} {self._url.database}".encode()).hexdigest()[:10]
 
     @property
     def is_absent(self) -> bool:

@@ -159,6 +159,10 @@ def task_name(channel: str, partition: int) -> str:
     return f"{channel}-{partition}"
 
 
+def channel_of(task: str) -> str:
+    return task.rpartition("-")[0]
+
+
 def topic_safe(name: str) -> str:
     """A name that can stand in a topic's, and still tells two names apart."""
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:48]

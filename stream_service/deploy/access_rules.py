@@ -73,7 +73,9 @@ def refuse_shared_settings(changes: Changes, access: Access, snapshot: Snapshot,
     for new in changes.extended:
         if changed_settings(old := snapshot.objects[new.id], new):
             refuse_shared(old, snapshot, visible, by_readers=True)
-        if new.adopt and not old.adopt and not access.has("admin"):
+    for new in (*changes.created, *changes.extended):
+        had_adopted = new.id in snapshot.objects and snapshot.objects[new.id].adopt
+        if new.adopt and not had_adopted and not access.has("admin"):
             raise Denied(f"{new.name} would adopt data that isn't in this token's spaces.", _ASK)
 
 

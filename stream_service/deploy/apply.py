@@ -18,6 +18,7 @@ from stream_service.catalog.models import (
     Deployment,
     Entry,
     StoredStream,
+    channel_of,
     footprint_of,
     task_name,
     topic_safe,
@@ -42,8 +43,8 @@ from transform_core.objects import Stream
 class _Topics:
     """Those that a deploy uses, and which of them it has created."""
 
-    def __init__(self, cluster: Cluster, found: Mapping[str, Topic], prefix: str) -> None:
-        self.cluster, self.prefix = cluster, prefix
+    def __init__(self, cluster: Cluster, found: Mapping[str, Topic], prefix: str, workspace: str) -> None:
+        self.cluster, self.prefix, self._workspace = cluster, prefix, workspace
         self.found = dict(found)
         self.created: list[str] = []
 
@@ -52,7 +53,7 @@ class _Topics:
         self.created.append(name)
 
     async def claim(self, name: str) -> str:
-        self.created.append(await make_claim(self.cluster, self.prefix, self.found[name].id))
+        self.created.append(await make_claim(self.cluster, self.prefix, self.found[name].id, self._workspace))
         return self.created[-1]
 
 
@@ -71,7 +72,8 @@ async def apply(
     stored |= {stream.id: StoredStream(stream=stream, created_topic=False) for stream in changes.new_streams}
     used = {each.id for new in changes.transforms for each in new.transform.objects if isinstance(each, Stream)}
     stored = {name: stored[name] for name in sorted(used | {stream.id for stream in changes.new_streams})}
-    topics = _Topics(cluster, await cluster.topics(each.stream.topic for each in stored.values()), settings.prefix)
+    found = await cluster.topics(each.stream.topic for each in stored.values())
+    topics = _Topics(cluster, found, settings.prefix, catalog.identity)
 
     updated = {each.id: each for each in more if isinstance(each, Deployment)}
     retired = [
@@ -185,7 +187,7 @@ async def _starts(new: NewTransform, how: Succession, topics: _Topics) -> dict[s
         partitions = [TopicPartition(source.topic, number) for number in range(topics.found[source.topic].partitions)]
         rereads = how == "rebuild" and old is not None
         offsets = await (cluster.ends if is_latest and not rereads else cluster.earliest)(partitions)
-        starts = {task: offset for task, offset in starts.items() if task.rpartition("-")[0] != channel}
+        starts = {task: offset for task, offset in starts.items() if channel_of(task) != channel}
         for partition, offset in offsets.items():
             task = task_name(channel, partition.partition)
             starts[task] = max(offset, before.starts.get(task, 0)) if before and rereads and is_latest else offset

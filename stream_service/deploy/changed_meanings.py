@@ -18,8 +18,11 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.feeders import run_by_schedule_of
 from stream_service.settings import Settings
 from transform_core.compiler import meanings
+from transform_core.compiler.notes import Change
 from transform_core.compiler.relations import Relation
 from transform_core.errors import WeirError
+
+_NEED_A_SETTING = (Change.DEBEZIUM_BASE64, Change.DEBEZIUM_EPOCH_UNIT)
 
 
 def upgrade_warnings(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> list[str]:
@@ -69,6 +72,8 @@ def _of_statement(roots: Sequence[Relation]) -> Iterator[str]:
 def _of_streaming(deployment: Deployment) -> Iterator[str]:
     compiled = deployment.plan().compiled
     yield from _of_statement([compiled.plan])
+    if not meanings.changed_meanings([compiled.plan]).keys().isdisjoint(change.id for change in _NEED_A_SETTING):
+        yield "It pauses at the first such record. Declare that before a rebuild, which would leave those rows out."
     if compiled.join and any(key.failures for pair in compiled.join.keys[1:] for key in pair):
         yield (
             "A row on which a later equality of its join fails is now a problem only if the earlier ones match a row "

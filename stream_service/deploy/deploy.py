@@ -17,7 +17,7 @@ from stream_service.deploy.adoption import table_changes
 from stream_service.deploy.apply import apply
 from stream_service.deploy.changed_meanings import changed_meanings, upgrade_warnings
 from stream_service.deploy.entries import entries_of
-from stream_service.deploy.expired import OnProgress, refuse_to_drop_expired
+from stream_service.deploy.expired import OnProgress, expired_rows, require_filled_sources
 from stream_service.deploy.near_misses import near_misses
 from stream_service.deploy.project import Project, load_project
 from stream_service.deploy.refills import refills
@@ -73,9 +73,9 @@ async def deploy(
             snapshot, project, changes = _decide(sources, how, access, catalog, settings)
         await refuse_adoption(project, access, snapshot.within(access), cluster, settings)
         if cluster and how == "rebuild":
-            changes.replace(await refills(changes, cluster, stores))
+            changes.replace(await refills(changes, cluster, stores, flags.drop_expired))
         if cluster:
-            await _check_targets(changes, flags, snapshot, cluster, stores, progress)
+            await _check_targets(changes, flags, snapshot, catalog.identity, cluster, stores, progress)
         else:
             _refuse(_refusals(changes, how, {new.transform.id for new in changes.transforms}))
         retentions = await retentions_to_set(changes, snapshot, cluster) if cluster else {}
@@ -97,16 +97,28 @@ def _needs_kafka(changes: Changes, how: Succession, snapshot: Snapshot) -> bool:
 
 
 async def _check_targets(
-    changes: Changes, flags: Flags, snapshot: Snapshot, cluster: Cluster, stores: Stores, progress: OnProgress
+    changes: Changes,
+    flags: Flags,
+    snapshot: Snapshot,
+    workspace: str,
+    cluster: Cluster,
+    stores: Stores,
+    progress: OnProgress,
 ) -> None:
     following = {new.transform.id for new in changes.transforms if await targets.follows_rows(new, cluster, stores)}
     _refuse(_refusals(changes, flags.how, following))
     errors: list[Refused] = []
     for new in changes.transforms:
         with collecting(errors):
-            await targets.check_topic(new, snapshot, cluster)
-            if flags.how == "rebuild" and not flags.drop_expired:
-                await refuse_to_drop_expired(new, snapshot, cluster, stores, progress)
+            await targets.check_topic(new, flags.how, snapshot, workspace, cluster)
+            if flags.how != "rebuild":
+                continue
+            await require_filled_sources(new, snapshot, cluster)
+            # Counting rereads the sources, which is wasted on one who has agreed to any number.
+            if (flags.dry_run or not flags.drop_expired) and (
+                loss := await expired_rows(new, cluster, stores, progress)
+            ):
+                (changes.warnings if flags.drop_expired else errors).append(loss)
     _refuse(errors)
 
 

@@ -9,6 +9,7 @@ from batch.plan import BatchPlan
 from transform_core.compiler.meanings import doubts_in
 from transform_core.compiler.notes import Doubt
 from transform_core.errors import Refusals, Refused
+from transform_core.secrets import variable_of
 from transform_core.syntax.source import Source
 
 
@@ -25,4 +26,4 @@ def refuse_doubts(doubts: Sequence[Doubt], source: Source) -> None:
 
 def _may_be_set(variable: str, source: Source) -> bool:
     """A remote caller gets one answer whatever is set here: any name in capitals may be."""
-    return variable.isupper() if source.is_remote else variable in os.environ
+    return variable.isupper() if source.is_remote else variable in os.environ or variable_of(variable) in os.environ

@@ -1,12 +1,13 @@
-"""A rebuild can't write a row again once its source records have expired. This counts those rows, and refuses."""
+"""A rebuild can't write a row again once its source records have expired. This counts those rows."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,12 +22,13 @@ from stream_service.deploy.succession import NewTransform
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_range, read_topic
 from stream_service.kafka.rebuild import read_target
-from stream_service.kafka.tasks import progress_of
+from stream_service.kafka.tasks import is_rebuilding, progress_of
 from stream_service.streaming.elect import Elect
 from stream_service.streaming.plan import Plan
 from stream_service.streaming.records import TARGET
 from stream_service.streaming.simulation import Simulation
 from stream_service.streaming.state.stores import RocksStore
+from transform_core.compiler.meanings import secrets_in
 from transform_core.errors import Refused
 from transform_core.objects import Stream
 
@@ -36,48 +38,57 @@ OnProgress = Callable[[str, float], None]
 Ranges = Mapping[TopicPartition, tuple[int, int]]
 
 
-async def refuse_to_drop_expired(
-    new: NewTransform, snapshot: Snapshot, cluster: Cluster, stores: Stores, progress: OnProgress
-) -> None:
+async def expired_rows(new: NewTransform, cluster: Cluster, stores: Stores, progress: OnProgress) -> Refused | None:
+    """What rebuilding would lose, if anything."""
     old, target = new.predecessor, new.transform.target
     if old is None or not target.key or old.transform.target.id != target.id:
-        return
-    lost, sources = await cluster.lost(old.topic_ids), {source.topic for source in old.transform.sources}
+        return None
+    lost, sources = await cluster.lost(old.topic_ids), old.transform.source_topics
     if not old.transform.table and target.topic in lost:
-        return
-    tasks = [each for each in await progress_of(cluster, old) if each.task.input.topic in sources - lost.keys()]
-    earliest = await cluster.earliest([each.task.input for each in tasks])
-    begun = {each.task.input: old.starts.get(each.task.name, 0) for each in tasks}
-    gone = {each.topic for each in earliest if earliest[each] > begun[each]} | (sources & lost.keys())
+        return None
+
+    async def read_so_far() -> Ranges:
+        tasks = (each for each in await progress_of(cluster, old) if each.task.input.topic in sources - lost.keys())
+        return {each.task.input: (old.starts.get(each.task.name, 0), each.position.offset) for each in tasks}
+
+    read = await read_so_far()
+    earliest = await cluster.earliest(list(read))
+    gone = {each.topic for each, (start, _) in read.items() if earliest[each] > start} | (sources & lost.keys())
     if not gone:
-        return
+        return None
 
     # The old statement, over what is left of what it has read, shows the rows that only expiry would change.
-    is_same_input = sources == {source.topic for source in new.transform.sources} and sources.isdisjoint(lost)
-    ranges: Ranges
-    if is_same_input:
-        plan, ranges = old.plan(), {each.task.input: (begun[each.task.input], each.position.offset) for each in tasks}
+    by_value = False
+    if sources == new.transform.source_topics and sources.isdisjoint(lost) and not await is_rebuilding(cluster, old):
+        plan = old.plan()
+        by_value = _expiry_changes_values(plan)
+        missing, total = await _compare(old, plan, read_so_far, by_value, cluster, stores, progress)
     else:
-        await _require_filled_sources(new, snapshot, cluster)
-        plan, ranges = new.plan, await _whole(cluster, new.transform.sources)
-    # A lookup gives other values as time passes.
-    by_value = is_same_input and not old.transform.lookups
-    missing, total = await _compare(old, plan, ranges, by_value, cluster, stores, progress)
-    if missing:
-        cause = (
-            f"--rebuild would {'delete or change' if by_value and plan.compiled.join else 'delete'} {missing:,} of the "
-            f"{total:,} row(s) in {target.name}: their records have expired from {' and '.join(sorted(gone))}."
-        )
-        way_out = "To keep them, deploy it with a target of another name. To lose them, add --drop-expired."
-        raise Refused(cause, way_out, new.place)
+        whole = partial(_whole, cluster, new.transform.sources)
+        missing, total = await _compare(old, new.plan, whole, by_value, cluster, stores, progress)
+    cause = (
+        f"--rebuild would {'delete or change' if by_value else 'delete'} {missing:,} of the {total:,} row(s) in "
+        f"{target.name}: their records have expired from {' and '.join(sorted(gone))}."
+    )
+    way_out = "To keep them, give it a target of another name. To lose them, deploy its file with --drop-expired too."
+    return Refused(cause, way_out, new.place) if missing else None
 
 
-async def _require_filled_sources(new: NewTransform, snapshot: Snapshot, cluster: Cluster) -> None:
-    for source in new.transform.sources:
+async def require_filled_sources(new: NewTransform, snapshot: Snapshot, cluster: Cluster) -> None:
+    """Refuses to rebuild from a new topic while that is being refilled."""
+    lost = await cluster.lost(new.predecessor.topic_ids) if new.predecessor else {}
+    for source in (source for source in new.transform.streams_read if source.topic in lost):
         writer = snapshot.writer_of(source)
-        if writer and any(each.position.rebuilding for each in await progress_of(cluster, writer)):
-            cause = f"{source.name} is still being rebuilt, so {new.transform.target.name} would lose rows meanwhile."
-            raise Refused(cause, "Try again once `weir status` no longer shows that.", new.place)
+        if writer and (source.topic in await cluster.lost(writer.topic_ids) or await is_rebuilding(cluster, writer)):
+            cause = f"{source.name} hasn't been refilled yet, so {new.transform.target.name} would lose rows meanwhile."
+            raise Refused(cause, f"Try again once `weir query {source.name} --wait` shows its rows.", new.place)
+
+
+def _expiry_changes_values(plan: Plan) -> bool:
+    """An outer join's row outlives its match. With a lookup or a secret, values differ for other reasons too."""
+    compiled = plan.compiled
+    is_outer = compiled.join is not None and any(compiled.join.keeps_unmatched)
+    return is_outer and not compiled.transform.lookups and not secrets_in([compiled.plan])
 
 
 async def _whole(cluster: Cluster, sources: tuple[Stream, ...]) -> Ranges:
@@ -89,7 +100,7 @@ async def _whole(cluster: Cluster, sources: tuple[Stream, ...]) -> Ranges:
 async def _compare(
     old: Deployment,
     plan: Plan,
-    ranges: Ranges,
+    to_read: Callable[[], Awaitable[Ranges]],
     by_value: bool,
     cluster: Cluster,
     stores: Stores,
@@ -114,6 +125,8 @@ async def _compare(
         for partition in range(old.partitions[TARGET]):
             await read_target(cluster, old, partition, stores, present, off_loop)
 
+        # Only now, since the old transform may still be writing.
+        ranges = await to_read()
         # Without its table, nothing is written.
         plan = replace(plan, compiled=replace(plan.compiled, transform=transform.model_copy(update={"table": None})))
         streams = {stream.id: stream for stream in (*transform.streams_read, transform.target)}
@@ -123,7 +136,9 @@ async def _compare(
 
         def collect() -> None:
             for records in simulation.take_records(transform.target.id):
-                given.write(Elect.digests_of(records.keys.to_pylist(), records.values.to_pylist()))
+                digests = Elect.digests_of(records.keys.to_pylist(), records.values.to_pylist())
+                # A row that came and went didn't expire, though the target may not have seen it go yet.
+                given.write({key: digest for key, digest in digests.items() if digest})
 
         for looked_up in (each for each in transform.lookups if isinstance(each, Stream)):
             async for records, _ in read_topic(cluster, looked_up.topic):

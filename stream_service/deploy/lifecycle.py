@@ -61,7 +61,7 @@ async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
         if heir not in writers
         if (spaces := heir.spaces.union(*(old.spaces for old in writers if old.lineage == heir.lineage))) != heir.spaces
     ]
-    removes = bool(cluster and isinstance(stored, StoredStream) and await _is_weirs_alone(stored, cluster))
+    removes = bool(cluster and isinstance(stored, StoredStream) and await _is_weirs_alone(stored, cluster, catalog))
     await asyncio.to_thread(catalog.commit, snapshot, heirs, [stored, *writers])
     continued = {deployment.lineage for deployment in catalog.snapshot().deployments}
     ended = [old for old in writers if old.lineage not in continued]
@@ -88,7 +88,9 @@ async def clear_away(cluster: Cluster, retired: Deployment) -> None:
     await cluster.delete([topic for topic in internal_topics(retired) if topic not in kept])
 
 
-async def _is_weirs_alone(stored: StoredStream, cluster: Cluster) -> bool:
+async def _is_weirs_alone(stored: StoredStream, cluster: Cluster, catalog: Catalog) -> bool:
     """Whether this workspace created the topic that has the name now, and no other writes to it."""
     found = (await cluster.topics([stored.stream.topic])).get(stored.stream.topic)
-    return bool(found and stored.owns(found.id) and not await is_claimed_by_others(cluster, found.id, stored.claim))
+    if found is None or not stored.owns(found.id):
+        return False
+    return not await is_claimed_by_others(cluster, found.id, catalog.identity, stored.claim)

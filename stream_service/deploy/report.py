@@ -23,8 +23,8 @@ def report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: Mappi
     """`adopted` says, by id, what an object takes over."""
     rows = [("create", each.kind, each.name, adopted.get(each.id) or each.summary) for each in changes.created]
     for each in changes.extended:
-        rows += [(action, each.kind, each.name, detail) for action, detail in _altered(snapshot.objects[each.id], each)]
-        rows += [("adopt", each.kind, each.name, adopted[each.id])] if each.id in adopted else []
+        altered = _altered(snapshot.objects[each.id], each, adopted.get(each.id))
+        rows += [(action, each.kind, each.name, detail) for action, detail in altered]
     for plan in changes.batches:
         action = "edit" if plan.transform.id in snapshot.batches else "create"
         detail = f"{plan.footprint.flow} (batch, version {next_version(plan.transform.id, snapshot)}); {plan.effects}"
@@ -57,7 +57,7 @@ async def adopted_topics(changes: Changes, cluster: Cluster) -> dict[str, str]:
     return details
 
 
-def _altered(old: DataObject, new: DataObject) -> Iterator[tuple[str, str]]:
+def _altered(old: DataObject, new: DataObject, adoption: str | None) -> Iterator[tuple[str, str]]:
     had, settings = {column.name for column in old.columns}, changed_settings(old, new)
     if added := [str(column) for column in new.columns if column.name not in had]:
         yield "extend", f"adds {', '.join(added)}"
@@ -65,4 +65,7 @@ def _altered(old: DataObject, new: DataObject) -> Iterator[tuple[str, str]]:
         yield "extend", "order or labels"
     if "retention" in settings and isinstance(new, Stream) and new.retention_ms:
         settings["retention"] += ", and Kafka would delete older records"
+    if adoption:
+        settings.pop("adopt", None)
+        yield "adopt", adoption
     yield from (("alter", change) for change in settings.values())

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from stream_service.catalog.catalog import Catalog
-from stream_service.catalog.models import Deployment
+from stream_service.catalog.models import Deployment, channel_of
 from stream_service.kafka.cluster import Cluster, Topic
-from stream_service.kafka.halts import can_skip
 from stream_service.kafka.positions import commit_position, read_positions
 from stream_service.kafka.tasks import fence_tasks, start_of, tasks_of
-from stream_service.kafka.topic_checks import can_go_on_without, loss_of, read_topics, start_again
+from stream_service.kafka.topic_checks import loss_of
 from stream_service.kafka.topics import internal_topics
+from stream_service.kafka.ways_out import can_go_on_without, can_skip, read_topics, start_again
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.records import POSITIONS, PROBLEMS, SINK
 from transform_core.errors import Refused
@@ -28,14 +28,14 @@ async def skip(catalog: Catalog, cluster: Cluster, old: Deployment) -> tuple[Upd
     if old.state == "active" and not lost:
         return {}, []
     if not can_go_on_without(old, lost) or any(lost.get(topic, True) is None for topic in read_topics(old)):
-        fault = await loss_of(cluster, old, lost)
+        fault = await loss_of(cluster, old, lost, catalog.snapshot())
         raise Refused(fault.cause, fault.way_out)
     update = await _with_new_topics(cluster, old, lost)
     skipped = [f"The topic {topic} is a new one." for topic in lost]
     skipped += await _move_positions(catalog, cluster, old, old.model_copy(update=update), lost)
-    if not old.stateful:
-        # The next worker to run it notes its own.
+    if old.secret_fingerprints and not old.stateful:
         update["secret_fingerprints"] = {}
+        skipped.append("It goes on with the secrets that the workers have now.")
     if old.halt and old.halt.at:
         update["passes"] = old.passes | dict([old.halt.at])
         skipped.append(f"The record at offset {old.halt.at[1]} will be set aside.")
@@ -51,7 +51,7 @@ async def _with_new_topics(cluster: Cluster, old: Deployment, lost: Mapping[str,
     replaced = {channel: new[old.topic(channel)].partitions for channel in old.inputs if old.topic(channel) in new}
 
     def still_read(offsets: Mapping[str, int]) -> dict[str, int]:
-        return {task: offset for task, offset in offsets.items() if task.rpartition("-")[0] not in replaced}
+        return {task: offset for task, offset in offsets.items() if channel_of(task) not in replaced}
 
     return {
         "topic_ids": old.topic_ids | {topic: found.id for topic, found in new.items()},
@@ -80,8 +80,8 @@ async def _move_positions(
             is_readable = earliest <= position.offset <= (await cluster.ends([task.input]))[task.input]
             # The table itself holds the position of the task that writes it.
             if task.channel != SINK and (is_forgotten or task.input.topic in lost or not is_readable):
-                if (is_forgotten and old.stateful) or not can_skip(old, task, position.offset, earliest):
-                    raise Refused(f"{old.name} can't skip, since its state would no longer be right.", start_again(old))
+                if (is_forgotten and old.stateful) or not await can_skip(cluster, old, task, position.offset, earliest):
+                    raise Refused(f"{old.name} can't skip, since its rows would no longer be right.", start_again(old))
                 position = replace(position, offset=earliest)
                 topic, partition = task.input
                 skipped.append(f"Topic {topic}, partition {partition} goes on from offset {earliest}.")

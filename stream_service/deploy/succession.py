@@ -75,5 +75,5 @@ def check_succession(new: NewTransform, how: Succession, target_holds_rows: bool
 
 def _starts_as(old: Deployment, transform: Transform) -> bool:
     """Whether it can reread from where the old one began."""
-    topics = {source.topic for source in old.transform.sources}
+    topics = old.transform.source_topics
     return old.transform.options.start == "latest" and topics.issuperset(each.topic for each in transform.sources)

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from contextlib import aclosing
-
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
 from stream_service.catalog.snapshot import Snapshot
-from stream_service.deploy.succession import NewTransform
+from stream_service.deploy.succession import NewTransform, Succession
 from stream_service.kafka.claims import is_claimed_by_others
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.reader import read_topic
+from stream_service.kafka.reader import holds_records
 from stream_service.kafka.topic_checks import policy_fault
 from transform_core.errors import Refused
 
 
-async def check_topic(new: NewTransform, snapshot: Snapshot, cluster: Cluster) -> None:
-    """Refuses a target's topic that is someone else's, or would let its rows expire."""
-    target = new.transform.target
-    found = None if new.transform.table else (await cluster.topics([target.topic])).get(target.topic)
+async def check_topic(new: NewTransform, how: Succession, snapshot: Snapshot, workspace: str, cluster: Cluster) -> None:
+    """Refuses a target's topic that is someone else's, would let its rows expire, or has lost them."""
+    if new.transform.table:
+        return
+    old, target = new.predecessor, new.transform.target
+    found = (await cluster.topics([target.topic])).get(target.topic)
+    is_same_target = old and old.transform.target.id == target.id
+    if how == "resume" and is_same_target and not (found and (target.adopt or _has_written_to(new, found.id))):
+        cause = f"the topic {target.topic} has been deleted, so --resume would leave out the rows written until then."
+        raise Refused(cause, "--rebuild refills it.", new.place)
     if found is None:
         return
     if target.key and (fault := await policy_fault(cluster, target.topic)):
@@ -30,9 +34,9 @@ async def check_topic(new: NewTransform, snapshot: Snapshot, cluster: Cluster) -
         f"Name another topic, in WITH (topic = '…'). To write to this one all the same, give {target.name} the setting "
         f"adopt = true{', and know that --rebuild deletes the rows of others' if target.key else ''}."
     )
-    if await is_claimed_by_others(cluster, found.id, stored.claim if stored else None):
+    if await is_claimed_by_others(cluster, found.id, workspace, stored.claim if stored else None):
         raise Refused(f"the topic {target.topic} is a target in another workspace.", way_out, new.place)
-    if await _holds_records(cluster, target.topic):
+    if await holds_records(cluster, target.topic):
         raise Refused(f"the topic {target.topic} holds records that this transform didn't write.", way_out, new.place)
 
 
@@ -46,17 +50,9 @@ async def follows_rows(new: NewTransform, cluster: Cluster, stores: Stores) -> b
     found = (await cluster.topics([target.topic])).get(target.topic)
     if found is None:
         return False
-    return (old.state == "active" and _has_written_to(new, found.id)) or await _holds_records(cluster, target.topic)
+    return (old.state == "active" and _has_written_to(new, found.id)) or await holds_records(cluster, target.topic)
 
 
 def _has_written_to(new: NewTransform, topic_id: str) -> bool:
     old, target = new.predecessor, new.transform.target
     return bool(old and old.transform.target.id == target.id and old.knows(target.topic, topic_id))
-
-
-async def _holds_records(cluster: Cluster, topic: str) -> bool:
-    async with aclosing(read_topic(cluster, topic)) as batches:
-        async for records, _ in batches:
-            if len(records):
-                return True
-    return False

@@ -58,7 +58,8 @@ async def _note_topics(catalog: Catalog, cluster: Cluster, settings: Settings) -
         targets = {each.transform.target.id for each in snapshot.deployments}
         for stored in streams:
             found = ids.get(stored.stream.topic)
-            claim = await make_claim(cluster, settings.prefix, found) if found and stored.stream.id in targets else None
+            is_target = stored.stream.id in targets
+            claim = await make_claim(cluster, settings.prefix, found, catalog.identity) if found and is_target else None
             catalog.save(stored.model_copy(update={"topic_id": found or _MISSING, "claim": claim}))
         for deployment in deployments:
             await _upgrade(deployment, ids, catalog, cluster)
@@ -77,8 +78,8 @@ async def _upgrade(old: Deployment, ids: dict[str, str], catalog: Catalog, clust
     if can_go_on and (problems := old.topic(PROBLEMS)) in ids:
         await cluster.configure(problems, {"max.message.bytes": MESSAGE_BYTES})
     update = {"topic_ids": {topic: ids.get(topic, _MISSING) for topic in all_topics(old)}}
-    if can_go_on and old.state != "active":
-        # An active one's tasks do this as they start.
+    if can_go_on:
+        # The streams' new entries keep an old worker from moving on from these.
         await _keep_positions(old.model_copy(update=update), ids, cluster)
     while True:
         # An old worker may halt it meanwhile.

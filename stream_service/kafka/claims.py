@@ -5,19 +5,21 @@ Kafka has no place for a note on a topic. So a claim is an empty topic, with the
 
 from __future__ import annotations
 
-import secrets
-
 from stream_service.kafka.cluster import Cluster
 
 
-async def make_claim(cluster: Cluster, prefix: str, topic_id: str) -> str:
-    claim = f"{prefix}{_mark(topic_id)}{secrets.token_hex(4)}"
-    await cluster.create(claim, 1, {})
+async def make_claim(cluster: Cluster, prefix: str, topic_id: str, workspace: str) -> str:
+    """A deploy that was cut short may have made it already."""
+    claim = f"{prefix}{_mark(topic_id)}{workspace}"
+    if not await cluster.topics([claim]):
+        await cluster.create(claim, 1, {})
     return claim
 
 
-async def is_claimed_by_others(cluster: Cluster, topic_id: str, own: str | None) -> bool:
-    return any(_mark(topic_id) in topic and topic != own for topic in await cluster.topics(None))
+async def is_claimed_by_others(cluster: Cluster, topic_id: str, workspace: str, own: str | None) -> bool:
+    """`own` is the claim in the catalog, which may be from before the workspace was moved."""
+    claims = (topic for topic in await cluster.topics(None) if is_claim_on(topic, topic_id))
+    return any(claim != own and not claim.endswith(f".{workspace}") for claim in claims)
 
 
 def is_claim_on(claim: str | None, topic_id: str) -> bool:

@@ -135,14 +135,16 @@ def check(code: int, subject: str = "") -> None:
 
 async def retrying(client: Client, attempt: Callable[[], Awaitable[T]]) -> T:
     """Rides out an election, or a topic that not every broker has heard of yet."""
-    deadline = asyncio.get_running_loop().time() + _RETRY_SECONDS
+    clock, deadline = asyncio.get_running_loop().time, None
     # A new client knows no topics, so its first failure needs no pause.
     delay = 0.0
     while True:
         try:
             return await attempt()
         except errors.KafkaError as error:
-            if not error.retriable or asyncio.get_running_loop().time() > deadline:
+            # From the first failure: a broker that passes a request on to a silent controller takes its whole time.
+            deadline = deadline or clock() + _RETRY_SECONDS
+            if not error.retriable or clock() > deadline:
                 raise _failed(error) from None
         await asyncio.sleep(delay)
         delay = 0.05

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from stream_service.catalog.models import Deployment, Halt
+from stream_service.catalog.models import RULES_VERSION, Deployment, Halt
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.positions import Position, commit_position, read_positions
 from stream_service.kafka.tasks import Task, start_of
-from stream_service.kafka.topic_checks import TopicFault, start_again
+from stream_service.kafka.topic_checks import TopicFault
+from stream_service.kafka.ways_out import REPEATS, can_skip, start_again
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.problems import Problem
 from stream_service.streaming.records import Operator, Records, Steps
 from stream_service.streaming.state.state import FORMAT_VERSION, State
+from transform_core.codec.debezium import asks_for_a_setting
 from transform_core.errors import Stopped
 
 _SKIP = "Run `weir resume --skip {}` to go on from the earliest record left."
-_REPEATS = "Records may then be written twice."
 
 
 class Paused(Exception):
@@ -41,7 +42,7 @@ async def find_position(cluster: Cluster, deployment: Deployment, task: Task, ha
     position = (await read_positions(cluster, deployment, [task.input], stable=True)).get(task.input)
     if position is None and has_started:
         cause = f"Kafka has lost the position in topic {topic}, partition {partition}."
-        way_out = f"{_SKIP.format(deployment.name)} {_REPEATS}"
+        way_out = f"{_SKIP.format(deployment.name)} {REPEATS}"
         raise Stopped(cause, start_again(deployment) if deployment.stateful else way_out)
     return position or start_of(deployment, task)
 
@@ -66,33 +67,39 @@ async def out_of_range(cluster: Cluster, deployment: Deployment, task: Task, off
     if offset < earliest:
         what, way_out = "unread records have expired", f"{_SKIP.format(deployment.name)} Those before it are lost."
     else:
-        what, way_out = "records that were read are gone", f"{_SKIP.format(deployment.name)} {_REPEATS}"
+        what, way_out = "records that were read are gone", f"{_SKIP.format(deployment.name)} {REPEATS}"
     offsets = f"the next to read is offset {offset}, and the earliest left is {earliest}"
-    way_out = way_out if can_skip(deployment, task, offset, earliest) else start_again(deployment)
+    way_out = way_out if await can_skip(cluster, deployment, task, offset, earliest) else start_again(deployment)
     return Stopped(f"{what} in topic {topic}, partition {partition}: {offsets}.", way_out)
 
 
-def can_skip(deployment: Deployment, task: Task, offset: int, earliest: int) -> bool:
-    """Whether its state stays right if the task goes on from the earliest record, and not from this offset."""
-    is_source = task.input.topic in {source.topic for source in deployment.transform.sources}
-    return not deployment.stateful or (is_source and offset < earliest)
-
-
 def until_problem(operator: Operator, state: State, records: Records, deployment: Deployment, task: Task) -> Steps:
-    """The operator's steps, for a transform that pauses on a problem."""
-    reads_source = task.input.topic in {source.topic for source in deployment.transform.sources}
+    """The operator's steps, up to a problem that the transform pauses on."""
+    reads_source = task.input.topic in deployment.transform.source_topics
     for step in operator.process(records):
-        first = next((p for p in step.problems if p.offset != deployment.passes.get(task.name)), None)
+        halting = (problem for problem in step.problems if _pauses_on(problem, deployment))
+        first = next((problem for problem in halting if problem.offset != deployment.passes.get(task.name)), None)
         if first and reads_source:
             state.discard()
             yield from operator.process(records.split_at(first.offset)[0])
             way_out = f"Run `weir resume --skip {deployment.name}` to set that record aside and go on."
+            if asks_for_a_setting(first.reason):
+                way_out = f"Deploy the stream with that, and run `weir resume {deployment.name}`."
             raise Paused(Halt(reason=_explain(first, way_out), at=(task.name, first.offset)))
         yield step
         if first:
             # A collision or a failing pair shows only after its records have been consumed.
             raise Paused(Halt(reason=_explain(first, f"It was set aside. Run `weir resume {deployment.name}`.")))
         records = records.split_at(step.position)[1]
+
+
+def may_pause(deployment: Deployment) -> bool:
+    return deployment.transform.options.on_problem == "pause" or deployment.rules_version < RULES_VERSION
+
+
+def _pauses_on(problem: Problem, deployment: Deployment) -> bool:
+    """An earlier Weir read such a record, and setting it aside now would withdraw its key's row."""
+    return deployment.transform.options.on_problem == "pause" or asks_for_a_setting(problem.reason)
 
 
 def _explain(problem: Problem, way_out: str) -> str:

@@ -152,7 +152,7 @@ class _Loop:
                 and self._task.channel != CANDIDATES
             ):
                 await self._lookups.refresh(self._cluster, self._host.off_loop, committer.check_topics)
-            if self._deployment.transform.options.on_problem == "pause":
+            if halts.may_pause(self._deployment):
                 steps = halts.until_problem(self._operator, committer.state, records, self._deployment, self._task)
             else:
                 steps = self._operator.process(records)

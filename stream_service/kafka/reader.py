@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing
 from functools import partial
 
 from aiokafka import errors
@@ -121,3 +122,11 @@ async def read_topic(
         async for records in read_range(cluster, partition, starts[partition], ends[partition]):
             yield records, (done + records.end - starts[partition]) / total
         done += ends[partition] - starts[partition]
+
+
+async def holds_records(cluster: Cluster, topic: str) -> bool:
+    async with aclosing(read_topic(cluster, topic)) as batches:
+        async for records, _ in batches:
+            if len(records):
+                return True
+    return False

@@ -17,7 +17,8 @@ from stream_service.catalog.models import Deployment
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.positions import Position, commit_position
 from stream_service.kafka.reader import OutOfRange, PartitionReader
-from stream_service.kafka.topic_checks import TopicWatch, refill
+from stream_service.kafka.topic_checks import TopicWatch
+from stream_service.kafka.ways_out import refill
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.records import SINK
 from transform_core.errors import Refused, StateLost, Stopped

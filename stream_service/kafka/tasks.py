@@ -95,3 +95,8 @@ async def progress_of(cluster: Cluster, deployment: Deployment) -> list[Progress
     ends = await cluster.ends([task.input for task in tasks], patience=0)
     positions = await positions_of(cluster, deployment, tasks) if tasks else {}
     return [Progress(task, position, ends[task.input]) for task, position in positions.items()]
+
+
+async def is_rebuilding(cluster: Cluster, deployment: Deployment) -> bool:
+    tasks = [task for task in tasks_for(deployment, {}) if task.channel == CANDIDATES] if deployment.rebuilds else []
+    return bool(tasks) and any(each.rebuilding for each in (await positions_of(cluster, deployment, tasks)).values())

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
+from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment
+from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster, Topic
+from stream_service.kafka.reader import holds_records
 from stream_service.kafka.topics import compacted_topics
-from stream_service.streaming.records import POSITIONS, PROBLEMS, TARGET
+from stream_service.kafka.ways_out import read_topics, start_again, way_on
+from stream_service.streaming.records import TARGET
 from transform_core.errors import Stopped
 
 # Raises a TopicFault. With True, it asks Kafka even if it did so a moment ago.
@@ -25,23 +30,23 @@ class TopicFault(Stopped):
 class TopicWatch:
     """Repeats the checks while a transform runs. One serves all of its tasks on a worker."""
 
-    def __init__(self, deployment: Deployment) -> None:
-        self._deployment = deployment
+    def __init__(self, deployment: Deployment, catalog: Catalog) -> None:
+        self._deployment, self._catalog = deployment, catalog
         self._ids_due = self._policies_due = 0.0
 
     async def check(self, cluster: Cluster, at_once: bool = False) -> None:
         now = time.monotonic()
         if at_once or now >= self._ids_due:
-            await check_ids(cluster, self._deployment)
+            await check_ids(cluster, self._deployment, self._catalog)
             self._ids_due = now + _IDS_SECONDS
         if now >= self._policies_due:
             await check_policies(cluster, self._deployment)
             self._policies_due = now + _POLICIES_SECONDS
 
 
-async def check_ids(cluster: Cluster, deployment: Deployment) -> None:
+async def check_ids(cluster: Cluster, deployment: Deployment, catalog: Catalog) -> None:
     if lost := await cluster.lost(deployment.topic_ids):
-        raise await loss_of(cluster, deployment, lost)
+        raise await loss_of(cluster, deployment, lost, await asyncio.to_thread(catalog.snapshot))
 
 
 async def check_policies(cluster: Cluster, deployment: Deployment) -> None:
@@ -68,63 +73,27 @@ def config_command(cluster: Cluster, topic: str, setting: str) -> str:
     return f"kafka-configs.sh {server} --alter --entity-type topics --entity-name {topic} --add-config {setting}"
 
 
-async def loss_of(cluster: Cluster, deployment: Deployment, lost: Mapping[str, Topic | None]) -> TopicFault:
+async def loss_of(
+    cluster: Cluster, deployment: Deployment, lost: Mapping[str, Topic | None], snapshot: Snapshot
+) -> TopicFault:
     """The fault, with the one way out that covers all of these topics."""
     # A user's topics first: they come first in the deployment too.
     first = next(topic for topic in deployment.topic_ids if topic in lost)
     what = "was deleted, and another has its name" if lost[first] else "no longer exists"
     more = f", and {len(lost) - 1} more of its topics are gone" if len(lost) > 1 else ""
-    steps = ["Check WEIR_KAFKA: on the right cluster, `weir resume` is enough."] * (
-        len(lost) == len(deployment.topic_ids)
-    )
-    steps += [f"Create the topic {topic} again." for topic in read_topics(deployment) if lost.get(topic, True) is None]
-    target = deployment.topic(TARGET)
-    if lost.get(target) and target in compacted_topics(deployment) and (fault := await policy_fault(cluster, target)):
-        steps.append(fault[1])
-    steps.append(_way_on(deployment, lost))
+    steps = []
+    if len(lost) == len(deployment.topic_ids):
+        steps.append("Check WEIR_KAFKA: on the right cluster, `weir resume` is enough.")
+    refilled = {stream.topic for stream in deployment.transform.streams_read if snapshot.writer_of(stream)}
+    for topic in (topic for topic in read_topics(deployment) if topic in lost):
+        if topic in refilled:
+            steps.append(f"First let the transform that writes {topic} refill it.")
+        elif lost[topic] is None:
+            steps.append(f"Create the topic {topic} again.")
+    target, is_taken = deployment.topic(TARGET), False
+    if lost.get(target) and not deployment.transform.table:
+        if deployment.transform.target.key and (fault := await policy_fault(cluster, target)):
+            steps.append(fault[1])
+        is_taken = await holds_records(cluster, target)
+    steps.append(way_on(deployment, lost.keys(), refilled, is_taken))
     return TopicFault(f"the topic {first} {what}{more}.", " ".join(steps))
-
-
-def read_topics(deployment: Deployment) -> list[str]:
-    """Those of its sources and of the streams that it looks up."""
-    return [stream.topic for stream in deployment.transform.streams_read]
-
-
-def can_go_on_without(deployment: Deployment, lost: Iterable[str]) -> bool:
-    """Whether its state and its target stay right when new topics take the place of these."""
-    sources = {source.topic for source in deployment.transform.sources} if deployment.stateful else set()
-    replaceable = {*read_topics(deployment), deployment.topic(PROBLEMS), deployment.topic(POSITIONS)} - sources
-    return replaceable.issuperset(lost)
-
-
-def start_again(deployment: Deployment) -> str:
-    """The way out for a transform that can't go on from where it is."""
-    target = deployment.transform.target
-    if target.key:
-        return f"Run `weir deploy --rebuild` with its file, which makes {target.name} equal to the statement again."
-    return (
-        f"Run `weir delete {deployment.name}`, and deploy it again with a target of another name. "
-        f"{target.name} keeps the rows that it has."
-    )
-
-
-def refill(deployment: Deployment) -> str:
-    """The way out when its target is gone."""
-    return (
-        f"Run `weir deploy --rebuild` with its file, which refills {deployment.transform.target.name} from the sources."
-    )
-
-
-def _way_on(deployment: Deployment, lost: Mapping[str, Topic | None]) -> str:
-    transform = deployment.transform
-    if can_go_on_without(deployment, lost):
-        rereads = ", reading a new source from its first record" * any(s.topic in lost for s in transform.sources)
-        return f"Run `weir resume --skip {deployment.name}` to go on with what is there now{rereads}."
-    if not transform.table and transform.target.topic in lost:
-        return refill(deployment)
-    if transform.target.key and any(source.topic in lost for source in transform.sources):
-        return (
-            "Run `weir deploy --rebuild --drop-expired` with its file, which deletes the rows of "
-            f"{transform.target.name} that the new topic doesn't give."
-        )
-    return start_again(deployment)

@@ -55,7 +55,7 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     async def look_at(deployment: Deployment, cluster: Cluster) -> None:
         try:
             progress[deployment.id] = await progress_of(cluster, deployment)
-            await check_ids(cluster, deployment)
+            await check_ids(cluster, deployment, catalog)
             await check_policies(cluster, deployment)
         except (TopicFault, Unavailable) as error:
             noticed[deployment.id] = " ".join(str(error).split())

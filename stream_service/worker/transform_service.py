@@ -20,7 +20,8 @@ from stream_service.kafka.lookups import Lookups
 from stream_service.kafka.loop import Host, run_task
 from stream_service.kafka.secret_checks import check_secrets
 from stream_service.kafka.tasks import Task
-from stream_service.kafka.topic_checks import TopicWatch, start_again
+from stream_service.kafka.topic_checks import TopicWatch
+from stream_service.kafka.ways_out import start_again
 from stream_service.streaming.plan import Plan
 from transform_core.errors import StateLost, Stopped, WeirError
 
@@ -39,7 +40,7 @@ class TransformService(Service):
         super().__init__()
         self.deployment = deployment
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=deployment.name)
-        self.host = Host(connection, catalog, self._thread, state_folder, stores, TopicWatch(deployment))
+        self.host = Host(connection, catalog, self._thread, state_folder, stores, TopicWatch(deployment, catalog))
         self._prepared: tuple[Plan, Lookups] | None = None
         self._running: dict[Task, asyncio.Task[None]] = {}
         self._ending: set[asyncio.Task[None]] = set()

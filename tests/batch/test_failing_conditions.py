@@ -63,7 +63,7 @@ def shop():
         yield tables, judge
 
 
-TERMS = ["price BETWEEN 20 AND 20 + 30", "month * 2 < 15", "amount + month > 40", "d = inv_day"]
+TERMS = ["price BETWEEN 20 AND 20 + 30", "month * 2 < 15", "d = inv_day"]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -75,7 +75,8 @@ def test_equalities_in_where_join_first_wherever_they_stand(shop, seed):
         random.choice(["(i = sold_item)", "i * 1 = sold_item"]),
     ]
     names = ", ".join(random.sample(["item", "inventory", "day", "sales"], 4))
-    query = f"SELECT i, d, amount FROM {names} WHERE {' AND '.join(random.sample(terms, len(terms)))}"
+    random.shuffle(terms)
+    query = f"SELECT i, d, amount FROM {names} WHERE {' AND '.join(terms)} AND amount + month > 40"
     steps = in_order([output.relation for output in tables.plan(query).outputs])
     assert all(step.keys for step in steps if isinstance(step, Join))
     assert bag(tables.rows(query)) == bag(judge.execute(query).fetchall()) != bag([])
@@ -110,3 +111,18 @@ def test_a_failure_is_found_in_joined_rows_and_in_no_others(shop):
 def test_with_a_written_join_an_earlier_condition_still_fails_as_on_a_stream(shop):
     with pytest.raises(RunFailed, match="on 40 rows"):
         shop[0].rows("SELECT i FROM item JOIN sales ON i = sold_item WHERE CAST(code AS INT) >= 0 AND amount = 1")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a JOIN c ON a.k = c.k AND c.t = 'n', b WHERE CAST(a.x AS INT) = b.y",
+        "a JOIN c ON a.k >= c.k AND a.k <= c.k AND c.t = 'n' JOIN b ON CAST(a.x AS INT) = b.y WHERE b.y > 0",
+        "b, a WHERE a.k <= b.k AND CAST(a.x AS INT) = b.y",
+        "b, a, c WHERE a.k <= c.k AND c.t = 'n' AND CAST(a.x AS INT) = b.y",
+    ],
+)
+def test_an_equality_that_joins_first_is_still_guarded_by_what_stands_before_it(rows):
+    ddl = "CREATE TABLE a (k INT, x VARCHAR); CREATE TABLE b (k INT, y INT); CREATE TABLE c (k INT, t VARCHAR)"
+    with Tables(ddl, a=[(1, "5"), (2, "none")], b=[(1, 5)], c=[(1, "n"), (2, "s")]) as tables:
+        assert bag(tables.rows(f"SELECT a.k, b.y FROM {rows}")) == bag([(1, 5)])

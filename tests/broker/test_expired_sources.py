@@ -1,9 +1,12 @@
 """`--rebuild` keeps the rows whose source records have expired, by refusing, unless it is told to drop them."""
 
 import pytest
+from support.advice import follow
 from support.kafka import Kafka
 from support.pipeline import HOT, NUMBERS, READINGS, numbered, reading
+from support.waiting import until_state
 
+from stream_service import Worker
 from transform_core.errors import Refused
 
 pytestmark = pytest.mark.broker
@@ -73,3 +76,33 @@ async def test_an_unchanged_statement_is_rebuilt_when_nothing_else_is_deployed(w
     assert await rows_of(weir, "hot") == [("a", 35)]
     with pytest.raises(Refused, match="with --rebuild"):
         await weir.deploy(sql=HOT, drop_expired=True)
+
+
+async def test_a_repeated_deploy_drops_no_other_transforms_rows(weir):
+    other = LATEST.format("STREAM", 0).replace("latest", "other")
+    await weir.deploy(sql=f"{NUMBERS}{LATEST.format('STREAM', 0)}; {other}")
+    await Kafka(weir).produce("numbers", numbered(100))
+    await weir.wait()
+    await Kafka(weir).expire("numbers", before=70)
+    edited = {"sql": f"{LATEST.format('STREAM', 1)}; {other}", "rebuild": True, "drop_expired": True}
+    assert "delete 70 of the 100" in (await weir.deploy(**edited, plan=True)).notes[0]
+    await weir.deploy(**edited)
+    with pytest.raises(Refused, match="all of latest, other"):
+        await weir.deploy(**edited)
+    assert [len(await rows_of(weir, name)) for name in ("latest", "other")] == [30, 100]
+
+
+async def test_records_that_expire_during_a_rebuild_are_not_skipped(idle):
+    await idle.deploy(sql=NUMBERS + LATEST.format("STREAM", 0))
+    await Kafka(idle).produce("numbers", numbered(100))
+    async with Worker(idle.settings):
+        await idle.wait()
+    await idle.deploy(sql=LATEST.format("STREAM", 1), rebuild=True)
+    await Kafka(idle).expire("numbers", before=70)
+    async with Worker(idle.settings):
+        reason = (await until_state(idle, "latest", "stopped"))["reason"]
+        with pytest.raises(Refused, match="can't skip"):
+            await idle.resume("latest", skip=True)
+        with pytest.raises(Refused, match="delete 70 of the 100"):
+            await follow(reason, idle, LATEST.format("STREAM", 1))
+    assert len(await idle.query("latest")) == 100

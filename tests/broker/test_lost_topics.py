@@ -81,8 +81,8 @@ async def test_a_chain_is_refilled_from_its_start_and_the_rest_is_left_alone(idl
         changes = await idle.deploy(sql=sql, rebuild=True)
         assert [row["name"] for row in changes if row["action"] == "rebuild"] == [rebuilt]
         if rebuilt == "hot":
-            with pytest.raises(Refused, match="hot is still being rebuilt"):
-                await idle.deploy(sql=sql, rebuild=True)
+            with pytest.raises(Refused, match="hot hasn't been refilled"):
+                await idle.deploy(sql=sql, rebuild=True, drop_expired=True)
         async with Worker(idle.settings):
             await idle.wait(rebuilt)
     assert await kafka.log("hotter") == {row["id"]: [row] for row in WARM[10:]}
@@ -225,3 +225,30 @@ async def test_a_table_that_was_deleted_is_refilled(idle, key):
         await follow(await reason_of(idle, "kept"), idle, table)
         await idle.wait()
     assert sorted(row["n"] for row in await idle.query("kept")) == [0, 1, 2]
+
+
+async def test_the_reader_of_a_refilled_log_is_not_told_to_read_it_again(weir):
+    kafka, again = Kafka(weir), "CREATE STREAM {} AS SELECT n FROM copied"
+    await weir.deploy(sql=NUMBERS + COPIED + again.format("again"))
+    await weir.publish("numbers", numbered(3))
+    await weir.wait()
+    await kafka.delete("copied")
+    with pytest.raises(Refused, match="--rebuild refills it"):
+        await weir.deploy(sql=COPIED.replace("numbers", "numbers WHERE n >= 0"), resume=True)
+    reason = await reason_of(weir, "again")
+    assert "First let the transform that writes" in reason
+    await weir.deploy(sql=COPIED, rebuild=True)
+    await follow(reason, weir)
+    await weir.deploy(sql=again.format("afresh"))
+    await weir.wait()
+    assert [await kafka.rows(name) for name in ("copied", "again", "afresh")] == [numbered(3)] * 3
+
+
+async def test_a_namesake_that_holds_records_is_left_to_their_owner(idle):
+    kafka, sql = Kafka(idle), NUMBERS + COPIED + READINGS + HOT
+    await idle.deploy(sql=sql)
+    await kafka.replace("copied")
+    await kafka.produce("copied", numbered(1))
+    assert "target of another name" in (await idle.status()).faults[-1]
+    changes = await idle.deploy(sql=sql, rebuild=True)
+    assert ({row["action"] for row in changes}, "can't be rebuilt" in changes.notes[0]) == ({"keep"}, True)

@@ -129,8 +129,9 @@ async def test_transforms_follow_their_objects_to_another_space(idle):
     await token("shop", "hr").deploy(sql=project("hr"))
     assert (await transforms(token("shop")), await transforms(token("hr"))) == ([], ["copied", "total"])
 
-    with pytest.raises(Denied, match="adopt"):
-        await token("hr").deploy(sql=numbers("space = 'hr', adopt = true"))
+    for name in ("numbers", "fresh"):
+        with pytest.raises(Denied, match="adopt"):
+            await token("hr").deploy(sql=numbers("space = 'hr', adopt = true").replace("numbers", name))
     await idle.deploy(sql="CREATE STREAM secret WITH (space = 'board') AS SELECT n FROM numbers")
     with pytest.raises(Denied, match="another data space"):
         await token("hr").deploy(sql=numbers("space = 'hr', retention = '1 second'"))

@@ -10,6 +10,7 @@ from support.pipeline import COPIED, HOT, NUMBERS, READINGS, numbered, reading
 from support.waiting import until_state
 
 from stream_service import Worker, Workspace
+from stream_service.catalog.catalog import Catalog
 from stream_service.testing.live import WAIT_SECONDS
 from transform_core.errors import Refused
 
@@ -94,3 +95,14 @@ async def test_a_topic_with_records_is_written_only_when_adopted(weir):
     await weir.publish("numbers", numbered(1))
     await weir.wait()
     assert await kafka.column("copied", "n") == [100, 0]
+
+
+async def test_the_claim_of_a_deploy_that_was_cut_short_is_still_the_workspaces(idle, monkeypatch):
+    def interrupt(*_):
+        raise InterruptedError
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Catalog, "commit", interrupt)
+        await idle.deploy(sql=NUMBERS + COPIED)
+    await idle.deploy(sql=NUMBERS + COPIED)
+    assert len([topic for topic in await Kafka(idle).topics() if topic.startswith("claim.")]) == 1

@@ -136,4 +136,7 @@ async def test_a_variable_in_text_is_refused_while_it_is_set(lake, monkeypatch):
     salted = await lake.preview(sql=sql.replace("'${SALT}'", "SECRET('SALT')"), inputs=inputs)
     assert salted.rows == [{"mask": hashlib.sha256(f"ann{KEY}".encode()).hexdigest()}]
     monkeypatch.delenv("SALT")
+    with pytest.raises(Refused, match="SECRET"):
+        await lake.check(sql=sql.replace("SALT", "SALT:-none"))
+    monkeypatch.delenv("WEIR_SECRET_SALT")
     assert (await lake.preview(sql=sql, inputs=inputs)).rows == as_written

@@ -34,3 +34,9 @@ def test_the_rule_holds_inside_json_and_numbers_still_round():
         [{"a": None, "n": None, "d": 2}, {"a": [2], "n": 2, "d": -3}],
         {},
     )
+
+
+@pytest.mark.parametrize("offset", ["+130", "+01:99"])
+def test_an_offset_that_is_none_is_a_problem(offset):
+    rows, reasons = run("ts TIMESTAMP", "SELECT ts FROM s", [{"ts": f"2031-01-01 10:00:00 {offset}"}])
+    assert (rows, list(reasons)) == ([], [0])

@@ -3,9 +3,11 @@
 import duckdb
 import pytest
 
+from batch.engine.session import Session
 from stream_service.streaming.plan import plan_transform
 from stream_service.streaming.simulation import Simulation
-from tests.unit.running import project_of
+from tests.unit.running import compiled, play, project_of, run
+from transform_core import callbacks, engine
 from transform_core.engine import Engine, EvaluationError
 from transform_core.errors import Unavailable
 
@@ -68,3 +70,29 @@ def test_a_real_lack_of_memory_and_a_real_bad_value_are_told_apart(monkeypatch):
     # This fails long after the first rows have been read.
     with pytest.raises(EvaluationError, match="convert"):
         Engine().run("SELECT CAST(CASE WHEN range = 3_000_000 THEN 'x' ELSE '1' END AS INT) FROM range(3_000_001)")
+
+
+def test_a_record_that_alone_needs_more_than_all_the_memory_is_a_problem(monkeypatch):
+    monkeypatch.setattr(engine, "_MEMORY", "30MB")
+    monkeypatch.setattr(engine, "_database", engine._new_database)
+    query = "SELECT UPPER(body || CAST(t AS VARCHAR)) AS n FROM s, UNNEST(tags) AS u(t)"
+    records = [{"body": "x" * 100_000, "tags": list(range(2_000))}, {"body": "x", "tags": [1]}]
+    rows, reasons = run("body VARCHAR, tags INT[]", query, records)
+    assert rows == [{"n": "X1"}]
+    assert "alone needs more" in reasons[0]
+
+
+@pytest.mark.parametrize("expression", ["CAST(t AS BOOLEAN)", "TRY_CAST(t AS BOOLEAN)"])
+def test_a_callbacks_failure_is_neither_a_problem_nor_null(monkeypatch, expression):
+    def fail(*_):
+        raise MemoryError
+
+    project = compiled("t VARCHAR", f"SELECT {expression} AS b FROM s")
+    monkeypatch.setattr(callbacks, "_respell_short", fail)
+    with pytest.raises(Unavailable, match="MemoryError"):
+        play(project, [{"t": "on"}])
+    sql = project.transforms["o"].plan.values[0].sql
+    with Session() as session, pytest.raises(Unavailable, match="MemoryError"):
+        session.rows(
+            f"SELECT {sql} FROM (VALUES ('on'), ('off')) AS s({project.transforms['o'].plan.values[0].reads[0].id})"
+        )

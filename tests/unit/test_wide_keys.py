@@ -51,3 +51,11 @@ def test_a_key_that_determines_the_other_grouped_columns_is_wide_enough(query, i
     else:
         with pytest.raises(Refused, match="too narrow"):
             project_of(*statements)
+
+
+def test_on_a_stream_a_condition_that_many_keys_meet_fixes_none():
+    with pytest.raises(Refused, match="too narrow"):
+        project_of(
+            "CREATE STREAM c (id INT PRIMARY KEY, v INT)",
+            "CREATE STREAM o (PRIMARY KEY (k)) AS SELECT 1 AS k, v FROM c WHERE id % 2 = 0",
+        )

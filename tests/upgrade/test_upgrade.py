@@ -10,9 +10,10 @@ from itertools import pairwise
 import httpx
 import pytest
 from shop import KINDS, RATES, TRANSFORMS, Shop, write_files
+from support.advice import follow
 from support.kafka import Kafka, fact
 from support.serve import environment
-from support.waiting import until
+from support.waiting import until, until_state
 
 from stream_service import Settings, Workspace
 from stream_service.kafka.local import processes
@@ -185,3 +186,29 @@ async def test_check_and_status_name_what_a_new_meaning_touches(released_python,
         await workspace.deploy(files, resume=True)
         assert await workspace.query("keyed", wait=True) == [{"id": 1, "x": "key"}]
         assert await named() == ["batch", "cron"]
+
+
+async def test_a_debezium_row_that_now_needs_a_setting_is_not_withdrawn(released_python, tmp_path, serve):
+    stream = "CREATE STREAM prices (id INT PRIMARY KEY, price DECIMAL(10,2)) WITH (format = 'debezium'{})"
+
+    def change(base64):
+        return {"after": {"id": 1, "price": base64}, "op": "u"}
+
+    (files := tmp_path / "cdc").mkdir()
+    (files / "prices.sql").write_text(stream.format(""))
+    (files / "copied.sql").write_text("CREATE STREAM copied (PRIMARY KEY (id)) AS SELECT * FROM prices")
+    async with Workspace(Settings(tmp_path / "home"), timeout=WAIT_SECONDS) as workspace:
+        released = Released(released_python, workspace, serve)
+        old = await released.serve().ready()
+        await released.weir("deploy", files)
+        # 1234, and then 1235.
+        await released.weir("publish", "prices", "-", rows=[change("BNI=")])
+        await workspace.wait()
+        old.kill()
+        await workspace.publish("prices", [change("BNM=")], check=False)
+        await serve(workspace.settings).ready()
+        reason = (await until_state(workspace, "copied", "paused"))["reason"]
+        await workspace.deploy(sql=stream.format(", decimal_encoding = 'base64'"))
+        await follow(reason, workspace)
+        rows = await workspace.query("copied", wait=True, changes=True)
+        assert [str(row["price"]) for row in rows] == ["12.34", "12.35"]

@@ -114,6 +114,11 @@ class Debezium(Payloads):
         raise ValueError(f"{text[:60]} is Base64, with no scale. Declare decimal_encoding = {base64}")
 
 
+def asks_for_a_setting(reason: str) -> bool:
+    """Whether a record is a problem only because its stream doesn't say how Debezium wrote a value."""
+    return "Declare decimal_encoding" in reason or "Declare the column with EPOCH_UNIT" in reason
+
+
 def _check_unit(count: int, unit: EpochUnit) -> None:
     """Refuses a time within weeks of 1970 that would be an ordinary one in another of Debezium's units."""
     for other in COARSER_UNITS.get(unit, ()):

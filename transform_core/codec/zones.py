@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from datetime import datetime, timedelta
 from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
+from importlib.resources import files
+from zoneinfo import ZoneInfo
 
 # By hours east of UTC. DuckDB goes by Java's old ids instead, in which BST is Bangladesh and PST has a summer time.
 _ABBREVIATIONS = {
@@ -36,7 +37,7 @@ _ABBREVIATIONS = {
 }
 _SECONDS = {name: int(hours * 3600) for hours, names in _ABBREVIATIONS.items() for name in names.split()}
 _AMBIGUOUS = {"ACT", "AMT", "AST", "BST", "CDT", "CST", "ECT", "GST", "IST", "SST"}
-_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])([01]?\d|2[0-3])(?::?(\d\d)(?::(\d\d))?)?", re.ASCII)
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])([01]\d|2[0-3]|\d(?!\d))(?::?([0-5]\d)(?::([0-5]\d))?)?", re.ASCII)
 _COUNTRIES = {"PRC", "ROC", "ROK"}
 
 
@@ -68,5 +69,6 @@ def instant_of(local: datetime, zone: str) -> datetime:
 
 @cache
 def _places() -> dict[str, str]:
-    # Some systems list their own zone, which would make a reading depend on the machine.
-    return {name.lower(): name for name in available_timezones() - {"localtime"} if not is_abbreviation(name)}
+    # `available_timezones` lists some machines' own zone too, and passes over the files that it fails to open.
+    names = files("tzdata").joinpath("zones").read_text().split()
+    return {name.lower(): name for name in names if not is_abbreviation(name)}

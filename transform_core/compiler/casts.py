@@ -8,7 +8,7 @@ from dataclasses import replace
 from transform_core import types
 from transform_core.compiler import json_paths, json_sql, nested, text_casts
 from transform_core.compiler.expression import FAIL, Expr, apply, combine, derive, is_valid, probe, sql_type, text
-from transform_core.compiler.notes import Change, Doubt, tried
+from transform_core.compiler.notes import Change, Doubt, inside_try
 from transform_core.errors import Refused
 from transform_core.types import NESTED, NUMBERS, TIMES, Column, Kind, Type
 
@@ -45,7 +45,7 @@ def attempt(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
         changed = change(operand)
         is_native = changed.sql == f"CAST({operand.sql} AS {sql_type(changed.type)})"
         sql = f"TRY_{changed.sql}" if is_native else f"TRY({changed.sql})"
-        return Expr(sql, changed.type, notes=tried(changed.notes))
+        return Expr(sql, changed.type, notes=inside_try(changed.notes))
 
     if not value.failures:
         return derive(value, guarded, shared=False)

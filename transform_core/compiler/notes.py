@@ -71,7 +71,7 @@ class Doubt:
 Note = Change | Widened | Doubt
 
 
-def tried(notes: tuple[Note, ...]) -> tuple[Note, ...]:
+def inside_try(notes: tuple[Note, ...]) -> tuple[Note, ...]:
     """An expression's notes, once it stands inside TRY."""
     return tuple(note.change if isinstance(note, Widened) else note for note in notes)
 
@@ -90,5 +90,5 @@ def unread_variables(literal: str) -> tuple[Doubt, ...]:
             f"For this very text, write '$' || '{{{name}}}'.",
             name,
         )
-        for name in re.findall(r"\$\{(\w+)\}", literal)
+        for name in re.findall(r"\$\{(\w+)(?::?-[^}]*)?\}", literal)
     )

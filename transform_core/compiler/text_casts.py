@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from transform_core.callbacks import INVALID, respell
 from transform_core.compiler.expression import Expr, apply, holds, in_template, is_valid, probe, text
-from transform_core.compiler.notes import Change, Doubt, Note, Widened, tried
+from transform_core.compiler.notes import Change, Doubt, Note, Widened, inside_try
 from transform_core.types import INTEGERS, TIMES, Kind, Type, quote_text
 
 _ISO_TIME = (
@@ -54,7 +54,7 @@ def try_from_text(value: Expr, to: Type) -> Expr | None:
     in_duckdb = (
         "CAST(TRY_CAST({0} AS TIMESTAMPTZ) AS TIMESTAMP)" if to.kind == Kind.TIMESTAMP else f"TRY_CAST({{0}} AS {to})"
     )
-    return apply(in_duckdb, [respelled(value, to)], to).noting(*tried((_NOTES[to.kind],)))
+    return apply(in_duckdb, [respelled(value, to)], to).noting(*inside_try((_NOTES[to.kind],)))
 
 
 def respelled(value: Expr, to: Type) -> Expr:

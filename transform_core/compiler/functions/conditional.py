@@ -7,7 +7,7 @@ from dataclasses import replace
 from transform_core.compiler.conditions import choose
 from transform_core.compiler.expression import NULL, Expr, combine
 from transform_core.compiler.functions.signature import Function
-from transform_core.compiler.notes import tried
+from transform_core.compiler.notes import inside_try
 
 
 def _coalesce(*values: Expr) -> Expr:
@@ -15,7 +15,7 @@ def _coalesce(*values: Expr) -> Expr:
 
 
 def _try(value: Expr) -> Expr:
-    sql, notes = f"TRY({value.sql})", tried(value.notes)
+    sql, notes = f"TRY({value.sql})", inside_try(value.notes)
     return replace(value, sql=sql, failures=(), literal=None, truth=None, equates=(), notes=notes)
 
 

@@ -106,12 +106,13 @@ def _rules(step: Relation, identities: dict[Relation, dict[Fact, None]], loosely
                 yield value.reads, [slot]
                 yield [slot], value.reads if loosely else recoverable(value)
         case Filter():
-            yield from _equalities(step.condition.equates, loosely)
+            yield from _equalities(step.condition.equates, loosely and not _is_on_streams(step))
             # Filtering on a rank or the like keeps rows in a way that can't be followed.
             if loosely and _reads_window(step):
                 yield (), identity
         case Join() | Lookup():
-            yield from _equalities((*step.keys, *(step.condition.equates if step.condition else ())), loosely)
+            pairs = (*step.keys, *(step.condition.equates if step.condition else ()))
+            yield from _equalities(pairs, loosely and not _is_on_streams(step))
         case Windowed():
             for slot, call in zip(step.slots[-len(step.calls) :], step.calls, strict=True):
                 if call.numbers_within is not None:
@@ -121,10 +122,17 @@ def _rules(step: Relation, identities: dict[Relation, dict[Fact, None]], loosely
         case Union() if loosely:
             yield from (([slot], [inner.slots[n] for inner in step.inputs]) for n, slot in enumerate(step.slots))
             # On streams, UNION compares only the rows of one record.
-            if step.distinct and not any(isinstance(source, Scan) for source in in_order([step])):
+            if step.distinct and not _is_on_streams(step):
                 yield (), identity
         case Limit() if loosely or step.count == 1:
             yield (), identity
+
+
+def _is_on_streams(step: Relation) -> bool:
+    """A run fails on a repeated key. A stream would only report it, so less is taken on trust there."""
+    while step.inputs:
+        step = step.inputs[0]
+    return isinstance(step, Scan)
 
 
 def _reads_window(step: Filter) -> bool:

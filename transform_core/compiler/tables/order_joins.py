@@ -8,23 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from transform_core import types
 from transform_core.compiler.conditions import compare
-from transform_core.compiler.expression import Expr
+from transform_core.compiler.expression import Expr, Slot
 from transform_core.compiler.relations import Filter, Join, Relation, SemiJoin, Unnest
 from transform_core.compiler.tables.relations import in_order
 
-Equality = tuple[Expr, Expr]
+# A condition, and its text.
+Term = tuple[Expr, str]
 # It is told of each new join, and of the one that it stands for.
 OnJoin = Callable[[Join, Join], None]
 
 
-def filtered(rows: Relation, terms: Sequence[tuple[Expr, str]], on_join: OnJoin) -> Relation:
-    """The rows that meet all the terms, each of which comes with its text."""
+def filtered(rows: Relation, terms: Sequence[Term], on_join: OnJoin) -> Relation:
+    """The rows that meet all the terms."""
     slots, conditions = rows.slots, [condition for condition, _ in terms]
     if any(map(_is_cross_join, in_order([rows]))):
-        rows = _with_equalities(rows, [pair for each in conditions for pair in each.equates], on_join)
+        rows = _planned(rows, conditions, on_join)
         # The cross join may be out of reach, in a subquery. DuckDB takes an equality there if nothing holds it back.
         terms = sorted(terms, key=lambda term: not _is_plain_equality(term[0]))
         early = conditions
@@ -32,12 +34,23 @@ def filtered(rows: Relation, terms: Sequence[tuple[Expr, str]], on_join: OnJoin)
         # A condition that went ahead of one that fails would hide the failure, which a stream would report.
         failing = next((number for number, condition in enumerate(conditions) if condition.failures), -1)
         early = [] if _can_fail(rows) else conditions[: failing + 1]
+    return _filtered(rows, slots, early, terms, on_join)
+
+
+def _filtered(
+    rows: Relation, slots: tuple[Slot, ...], early: Sequence[Expr], terms: Sequence[Term], on_join: OnJoin
+) -> Relation:
+    """Every term is asked of the joined rows. The early ones also thin out what is joined."""
     for condition in early:
-        if condition.reads and any(set(condition.reads) <= set(inner.slots) for inner in _joined_in(rows)):
+        if condition.reads and any(_reads_only(condition, inner) for inner in _joined_in(rows)):
             rows = _pushed(rows, _unless_false(condition), on_join)
     for condition, text in terms:
         rows = Filter(slots, (rows,), condition, text)
     return rows
+
+
+def _reads_only(value: Expr, *steps: Relation) -> bool:
+    return set(value.reads) <= {slot for step in steps for slot in step.slots}
 
 
 def _is_inner_join(step: Relation) -> bool:
@@ -84,7 +97,7 @@ def _unless_false(condition: Expr) -> Expr:
 
 def _pushed(step: Relation, condition: Expr, on_join: OnJoin) -> Relation:
     for inner in _open_inputs(step):
-        if set(condition.reads) <= set(inner.slots):
+        if _reads_only(condition, inner):
             return _with_inputs(step, {inner: _pushed(inner, condition, on_join)}, on_join)
     return Filter(step.slots, (step,), condition, "")
 
@@ -99,54 +112,59 @@ def _with_inputs(step: Relation, new: dict[Relation, Relation], on_join: OnJoin)
     return changed
 
 
-def _with_equalities(step: Relation, equalities: Sequence[Equality], on_join: OnJoin) -> Relation:
-    """Each run of inner joins that has a cross join in it is planned afresh."""
-    parts, joins, filters = _inner_joins(step)
+def _planned(step: Relation, later: Sequence[Expr], on_join: OnJoin) -> Relation:
+    """Each run of inner joins that has a cross join in it is planned afresh, also on the conditions that follow it."""
+    parts, joins, terms = _inner_joins(step)
     cross = next(filter(_is_cross_join, joins), None)
     if cross is None:
-        planned = {inner: _with_equalities(inner, equalities, on_join) for inner in _open_inputs(step)}
-        return _with_inputs(step, planned, on_join)
-    equalities = [*(pair for join in joins for pair in join.keys), *equalities]
-    rows = _join_all([_with_equalities(part, equalities, on_join) for part in parts], equalities, cross, on_join)
-    # An equality that joins one table to a pair of others may have found no place.
-    used = {frozenset(pair) for join in _inner_joins(rows)[1] for pair in join.keys}
-    left_over = (pair for join in joins for pair in join.keys if frozenset(pair) not in used)
-    for condition, text in [
-        *((compare(a, "=", b), "ON") for a, b in left_over),
-        *((f.condition, f.text) for f in filters),
-    ]:
-        rows = Filter(rows.slots, (rows,), condition, text)
-    return rows
+        return _with_inputs(step, {inner: _planned(inner, later, on_join) for inner in _open_inputs(step)}, on_join)
+    own = [condition for condition, _ in terms]
+    parts = [_planned(part, [*own, *later], on_join) for part in parts]
+    while len(parts) > 1:
+        on_join(_join_two(parts, [*own, *later]), cross)
+    return _filtered(parts[0], step.slots, own, terms, on_join)
 
 
-def _inner_joins(step: Relation) -> tuple[list[Relation], list[Join], list[Filter]]:
-    """What a run of inner joins joins, those joins, and the rest of their conditions, each in the order written."""
+def _inner_joins(step: Relation) -> tuple[list[Relation], list[Join], list[Term]]:
+    """What a run of inner joins joins, those joins, and their conditions, each in the order written."""
     if isinstance(step, Filter):
-        parts, joins, filters = _inner_joins(step.inputs[0])
-        return (parts, joins, [*filters, step]) if joins else ([step], [], [])
+        parts, joins, terms = _inner_joins(step.inputs[0])
+        return (parts, joins, [*terms, (step.condition, step.text)]) if joins else ([step], [], [])
     if not (isinstance(step, Join) and _is_inner_join(step)):
         return [step], [], []
     left, right = map(_inner_joins, step.inputs)
-    return [*left[0], *right[0]], [*left[1], *right[1], step], [*left[2], *right[2]]
+    keys = [(compare(ours, "=", theirs), "ON") for ours, theirs in step.keys]
+    return [*left[0], *right[0]], [*left[1], *right[1], step], [*left[2], *right[2], *keys]
 
 
-def _join_all(parts: list[Relation], equalities: Sequence[Equality], written: Join, on_join: OnJoin) -> Relation:
-    """First on the equalities that can't fail, then on the others, and then on nothing."""
-    in_turn = sorted(equalities, key=lambda pair: any(value.failures for value in pair))
+def _join_two(parts: list[Relation], conditions: Sequence[Expr]) -> Join:
+    """Puts a join in the place of two parts: those that an equality which can't fail links, or else any condition."""
+    links = [(each, [part for part in parts if not set(each.reads).isdisjoint(part.slots)]) for each in conditions]
+    links = [(each, linked) for each, linked in links if len(linked) > 1 or not _reads_only(each, *linked)]
+    pairs = [(each, linked[:2]) for each, linked in links if len(linked) > 1]
+    safe = (linked for each, linked in pairs if not each.failures and _as_key(each, *linked))
+    left, right = next(chain(safe, (linked for _, linked in pairs), [parts[:2]]))
 
-    def place_of(value: Expr) -> int | None:
-        return next((n for n, part in enumerate(parts) if value.reads and set(value.reads) <= set(part.slots)), None)
+    keys: list[tuple[Expr, Expr]] = []
+    is_guarded = False
+    for condition, _ in links:
+        key = _as_key(condition, left, right)
+        if key and not (condition.failures and is_guarded):
+            keys.append(key)
+        else:
+            # A key is computed before this is asked, so one that can fail would meet the rows that this excludes.
+            is_guarded = True
+    keys.sort(key=lambda key: any(value.failures for value in key))
+    join = Join((*left.slots, *right.slots), (left, right), tuple(keys), (False, False), None, None)
+    parts[parts.index(left)] = join
+    parts.remove(right)
+    return join
 
-    while len(parts) > 1:
-        places = [(place_of(left), place_of(right)) for left, right in in_turn]
-        linked = ((a, b) for a, b in places if a is not None and b is not None and a != b)
-        first, second = sorted(next(linked, (0, 1)))
-        keys = [
-            pair if place == (first, second) else (pair[1], pair[0])
-            for pair, place in zip(in_turn, places, strict=True)
-            if set(place) == {first, second}
-        ]
-        left, right = parts[first], parts.pop(second)
-        parts[first] = join = Join((*left.slots, *right.slots), (left, right), tuple(keys), (False, False), None, None)
-        on_join(join, written)
-    return parts[0]
+
+def _as_key(condition: Expr, left: Relation, right: Relation) -> tuple[Expr, Expr] | None:
+    """If it is one equality and no more, between these two."""
+    for pair in condition.equates if condition.truth is None else ():
+        for ours, theirs in (pair, pair[::-1]):
+            if ours.reads and theirs.reads and _reads_only(ours, left) and _reads_only(theirs, right):
+                return ours, theirs
+    return None
