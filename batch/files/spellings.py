@@ -7,11 +7,11 @@ import re
 from contextlib import suppress
 from datetime import date
 
+from transform_core.codec.scalars import BOOLEANS
+
 # A reading's JSON text, by the convention that it assumes: a decimal mark, an order of day and month, or "" for none.
 Readings = dict[str, str]
 
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), "true")
-_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), "false")
 # Full-width characters, the typographic minus and apostrophe, and no-break spaces.
 _ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     "\u2212\u2019\xa0\u202f\u2009", "-'   "
@@ -35,7 +35,8 @@ _DATE = re.compile(
 
 
 def boolean(text: str) -> Readings:
-    return {"": _BOOLEANS[text.lower()]} if text.lower() in _BOOLEANS else {}
+    value = BOOLEANS.get(text.lower())
+    return {} if value is None else {"": "true" if value else "false"}
 
 
 def number(text: str) -> Readings:

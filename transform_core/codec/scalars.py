@@ -16,8 +16,8 @@ from transform_core.types import INTEGERS, EpochUnit, Kind, Type
 EPOCH = datetime(1970, 1, 1)
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
-_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
+BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
+BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
 # As DuckDB reads them: with underscores between digits, and even with a point after the exponent.
 _DIGITS = r"\d+(?:_\d+)*"
 _NUMBER = re.compile(rf"\s*[+-]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][+-]?\d(_?\d){{0,8}}\.?)?\s*", re.ASCII)
@@ -74,7 +74,7 @@ def day_as_written(text: str) -> date:
 
 
 def _boolean(text: str) -> bool:
-    if (value := _BOOLEANS.get(text.strip().lower())) is None:
+    if (value := BOOLEANS.get(text.strip().lower())) is None:
         raise ValueError("isn't true or false")
     return value
 
