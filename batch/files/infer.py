@@ -51,8 +51,7 @@ def csv_columns(source: Source, null: str | None, note: OnNote) -> tuple[Column,
     if not lines:
         raise source.error(line, *_NO_ROWS)
 
-    if separator == "," and not any(e.has_decimal_comma and e.kinds == {Kind.DECIMAL} for e in seen):
-        _keep_lists_as_text(source, seen, note)
+    _judge_pairs(source, separator, seen, note)
 
     # Only now is it known which columns are text, in which 1,234 and 01/02/2024 need no reading.
     unsettled = {e.name: e for e in seen if e.spelled and (e.kinds == {Kind.DECIMAL} or e.kinds <= types.TIMES)}
@@ -70,16 +69,22 @@ def csv_columns(source: Source, null: str | None, note: OnNote) -> tuple[Column,
     return tuple(evidence.column(source) for evidence in seen)
 
 
-def _keep_lists_as_text(source: Source, seen: Sequence[Evidence], note: OnNote) -> None:
-    """Where commas separate cells, `2,2` is as likely a list as a number."""
-    for evidence in seen:
-        if evidence.pair and evidence.kinds == {Kind.DECIMAL}:
+def _judge_pairs(source: Source, separator: str, seen: Sequence[Evidence], note: OnNote) -> None:
+    """`2,2` may be a list, unless its own column shows decimal commas, or the semicolons that go with them do.
+
+    Where commas separate cells, that is as likely as a number, so it stays text.
+    """
+    for evidence in seen if separator != ";" else ():
+        if not evidence.pair or evidence.has_decimal_comma or evidence.kinds != {Kind.DECIMAL}:
+            continue
+        if separator == ",":
             evidence.kinds.add(Kind.VARCHAR)
-            line, text = evidence.pair
-            note(
-                f"warning: {source.label}:{line}: {text!r} could be a list or the number {text.replace(',', '.')}, "
-                f"so {evidence.name} is a VARCHAR. For numbers, declare it as a DECIMAL with CREATE TABLE."
-            )
+            outcome = f"so {evidence.name} is a VARCHAR. For numbers, declare it as a DECIMAL"
+        else:
+            outcome = f"and {evidence.name} is read as numbers. For lists, declare it as a VARCHAR"
+        line, text = evidence.pair
+        doubt = f"{text!r} could be a list or the number {text.replace(',', '.')}"
+        note(f"warning: {source.label}:{line}: {doubt}, {outcome} with CREATE TABLE.")
 
 
 def json_columns(source: Source, named_lines: bool) -> tuple[Column, ...]:

@@ -237,6 +237,23 @@ async def test_a_quoted_pair_of_numbers_stays_text_unless_it_is_declared(lake, f
     assert [str(row["v"]) for row in await lake.query("u")] == ["2.0", "2.2", "0.0", "2.4"]
 
 
+@pytest.mark.parametrize(
+    ("separator", "pair", "said"),
+    [
+        (",", "2,2", "v is a VARCHAR"),
+        ("\t", "2.2", "v is read as numbers"),
+        ("|", "2.2", "as numbers"),
+        (";", "2.2", ""),
+    ],
+)
+async def test_another_columns_decimal_commas_do_not_settle_a_pair(lake, file, separator, pair, said):
+    path = file("t.csv", 'v price\n"2,2" "1,05"\n0 "3,1"\n'.replace(" ", separator))
+    notes = (await lake.load("t", path, create=True)).notes
+    assert [said in note for note in notes] == [True] * bool(said)
+    (row,) = await lake.query("SELECT * FROM t WHERE price < 2")
+    assert (str(row["v"]), str(row["price"])) == (pair, "1.05")
+
+
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 async def test_a_repeated_name_gets_a_suffix(lake, file, form):
     path = file(f"t.{form}", "a,a_2,A,a\n1,2,3,4\n")
