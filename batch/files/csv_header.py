@@ -21,6 +21,8 @@ Record = tuple[str, int, list[str]]
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 100
 _SURROGATE = re.compile("[\udc80-\udcff]")
+# Neither a name nor a value: a comment, a spreadsheet's hint, or a label as in `Source: crm`.
+_REMARK = re.compile(r"#( |$)|sep=|[^:]*:( |$)")
 # No column's name: it has three words, or marks that names don't have.
 _TITLE = re.compile(r"\S+ +\S+ +\S|[#:=]|\b\d")
 
@@ -50,8 +52,9 @@ def guess_header(source: Source) -> Record:
     if not is_table:
         first = _first_of_one_column(source, records)
     elif first and not _are_titles(source, records, first):
-        separator, line, cells = records[first]
-        error = ragged(source, line, len(records[0][2]), len(cells), _line(source, line), separator)
+        named = filled_width(records[0][2])
+        separator, line, cells = next(record for record in records if filled_width(record[2]) > named)
+        error = ragged(source, line, named, len(cells), _line(source, line), separator)
         error.way_out += "\nIf this row is the header, remove the titles above it."
         raise error
     return _best_match(early, records[first][2])
@@ -70,18 +73,27 @@ def _first_of_one_column(source: Source, records: list[Record]) -> int:
 def _are_titles(source: Source, records: list[Record], first: int) -> bool:
     """Whether the records before the first are titles, and not a narrower header with its rows."""
     (_, above, title), (separator, line, header) = records[first - 1 : first + 1]
-    if len(title) == len(header):
-        # A spreadsheet pads its titles with separators.
+    needed = _signs_needed([cells for _, _, cells in records[:first]])
+    if len(title) == len(header) and needed <= 1:
+        # A spreadsheet pads a title with separators. It pads a narrow table too, so more doubt than that remains.
         return True
     columns = zip(*(cells for _, _, cells in records[first + 1 :] if len(cells) == len(header)), strict=True)
-    signs = [
-        line > above + 1,
-        bool(_TITLE.search(separator.join(records[0][2]))),
-        any(2 * sum(map(is_value, cells)) > sum(map(bool, cells)) for cells in columns),
-    ]
+    columns_of_values = sum(2 * sum(map(is_value, cells)) > sum(map(bool, cells)) for cells in columns)
+    follows_empty_row = line > above + 1
     # In prose, a space follows each comma.
     is_prose = f"{separator} " in _line(source, line)
-    return sum(signs) > is_prose
+    return columns_of_values + follows_empty_row >= needed + is_prose
+
+
+def _signs_needed(above: Sequence[list[str]]) -> int:
+    """How many signs of a header must outweigh these records: the more they look like a table, the more."""
+    doubtful = [cells for cells in above if not _REMARK.match(cells[0].strip())]
+    plain = sum(not _reads_as_title(cells) for cells in doubtful)
+    return (len(doubtful) > 1) + (plain > 0) + (plain > 2)
+
+
+def _reads_as_title(cells: list[str]) -> bool:
+    return any(map(_TITLE.search, cells)) and not any(map(is_value, cells))
 
 
 def is_value(cell: str) -> bool:

@@ -83,9 +83,53 @@ def test_layouts(infer, content):
     assert infer(content) == 'id BIGINT, "Net Price" DECIMAL(18,2)'
 
 
-@pytest.mark.parametrize("above", ["Cities\n\n", "Cities,\n", "Cities of the world\n", "# exported\n"])
+@pytest.mark.parametrize(
+    "above",
+    [
+        "Cities\n\n",
+        "Cities,\n",
+        "Cities of the world\n",
+        "# exported\n",
+        "# Exported: today\n# Source: crm\n",
+        "Cities of the world\nSource: crm\n",
+        "Cities of the world\nMarch 2031\n\n",
+    ],
+)
 def test_titles_above_a_table_of_text(infer, above):
     assert infer(f"{above}city,land\nOslo,Norway\nLima,Peru\n") == "city VARCHAR, land VARCHAR"
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "Acme\nSales report\nMarch 2031\n",
+        "Acme,,\nSales report,,\nEurope,,\n,,\n",
+        "Account,123\nOwner,Ann\nCurrency,EUR\nFrom,2031-03-01\n\n",
+    ],
+)
+def test_several_titles_above_dates_and_numbers(infer, above):
+    assert infer(f"{above}day,item,n\n" + "2031-03-05,nut,2\n" * 5) == "day DATE, item VARCHAR, n BIGINT"
+
+
+@pytest.mark.parametrize(
+    ("lines", "line"),
+    [
+        ("city of birth/Oslo/Lima/Paris,Texas/Paris,France/Rome,Italy", 4),
+        ("city of birth/Oslo//Paris,Texas/Paris,France/Rome,Italy", 4),
+        ("city of birth/Rio de Janeiro/Paris,Texas/Paris,France/Rome,Italy", 3),
+        ("city/Oslo//Paris,Texas/Paris,France/Rome,Italy", 4),
+        ("city/Rio de Janeiro//Paris,Texas/Paris,France/Rome,Italy", 4),
+        ("city,/Oslo,/Lima,/Paris,Texas/Paris,France/Rome,Italy", 4),
+        ("item/bolt/nut/screw,M/washer,12/nail,40", 4),
+        ("item/bolt/nut//screw,M/washer,12/nail,40", 5),
+        ("item/bolt/screw,M/washer,12/nail,40", 3),
+        ("name,age/Ann,3/Bob,4/Cy,Smith,x/Di,Jones,5/Ed,Lee,6/Fay,Wu,7", 4),
+        ("name,age/Ann,3//Cy,Smith,x,y/Di,Jones,z,z/Ed,Lee,z,z", 4),
+    ],
+)
+def test_a_narrow_header_and_its_rows_are_not_titles(infer, lines, line):
+    with pytest.raises(BadInput, match=rf"^f:{line}: the header has \d cells, but this row has"):
+        infer(lines.replace("/", "\n"))
 
 
 @pytest.mark.parametrize("above", ["sep=,\n", "# Exported: today\n# Source: crm\n"])
