@@ -101,6 +101,7 @@ class Writer:
     def _to_database(self, write: Write, name: str) -> Written:
         from batch.stores.database import keyless
         from batch.stores.database.connection import connected
+        from batch.stores.database.staying import check_rows_stay
         from batch.stores.database.table import Remote
         from batch.stores.database.values import as_stored
         from batch.stores.database.write import RemoteWriter
@@ -121,20 +122,9 @@ class Writer:
                 raise RunFailed(
                     f"the database refuses a row of {table.name}:\n  {reason}, in {row[:300]}", rows=refused
                 )
+            check_rows_stay(remote, session, changes, current)
             rejected = self._reject(write, rejects, refused)
-            if write.mode == "replace" and "delete" in changes.counts and remote.cascades_to_itself:
-                self._check_none_lost(write, remote.read(session, table.key_columns or write.columns))
             return _written(Counter(changes.counts) - Counter(op for op, _, _ in refusals), rejected, 0)
-
-    def _check_none_lost(self, write: Write, left: str) -> None:
-        """`left` is a query for the target's keys, or without a key its rows, after the write."""
-        columns = write.target.key_columns or write.columns
-        names = aliases(write.target, columns)
-        lost = f"(SELECT {', '.join(names)} FROM ({write.rows}) EXCEPT ALL {left})"
-        cause = f"the database would delete {{}} of {write.target.name} that should stay"
-        shown = zip((column.name for column in columns), names, strict=True)
-        way_out = "Keep their parents in the result, or give them others."
-        fail_on(self.session, lost, shown, "'ON DELETE CASCADE takes it with its parent'", cause, way_out)
 
     def _reject(self, write: Write, rejects: str, refused: Sequence[tuple[str, str]]) -> int:
         names = aliases(write.target, write.columns)

@@ -1,11 +1,13 @@
 """A write to PostgreSQL touches only the rows that differ, and blames on a row only its own failure."""
 
+import asyncio
 import os
 import sqlite3
 from contextlib import closing
 
 import pytest
 from lakeside import COLUMNS, accounts, refusals
+from support.waiting import until
 
 from stream_service import WeirError
 
@@ -146,6 +148,72 @@ async def test_no_cascade_takes_a_row_that_should_stay(lake, crm, writeback):
     with pytest.raises(WeirError, match=r"would delete 1 row of target that should stay"):
         await write(lake, accounts((3, "c", 1)))
     assert crm("SELECT count(*) FROM sales.t") == [(2,)]
+
+
+CREW = """CREATE TABLE sales.crew (id INT PRIMARY KEY, lead INT REFERENCES sales.t ON DELETE CASCADE);
+    INSERT INTO sales.crew VALUES (7, 1);"""
+# Ways in which row 1 takes the rows with the balance 7 along.
+CASCADES = {
+    "another table": f"{CREW} ALTER TABLE sales.t ADD FOREIGN KEY (balance) REFERENCES sales.crew ON DELETE CASCADE",
+    "its trigger": f"""{CREW} CREATE FUNCTION sales.disband() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        DELETE FROM sales.t WHERE balance = OLD.id; RETURN OLD; END $$;
+        CREATE TRIGGER disband AFTER DELETE ON sales.crew FOR EACH ROW EXECUTE FUNCTION sales.disband()""",
+}
+CASCADES["a view"] = f"""{CASCADES["another table"]}; ALTER TABLE sales.t RENAME TO base;
+    CREATE VIEW sales.t AS SELECT * FROM sales.base; GRANT ALL ON sales.t TO USER_NAME"""
+
+
+@pytest.mark.parametrize(
+    ("through", "mode", "ours"),
+    [
+        *((through, "replace", COLUMNS) for through in CASCADES),
+        ("another table", "replace", COLUMNS.replace("PRIMARY KEY", "")),
+        ("another table", "delete", COLUMNS),
+    ],
+)
+async def test_nor_does_one_that_comes_back_to_the_table(lake, crm, writeback, through, mode, ours):
+    lead, member = (1, "a", None), (2, "b", 7)
+    await writeback(mode, ours=ours)
+    crm(f"INSERT INTO sales.t VALUES (1, 'a', NULL), {member}; {CASCADES[through]}")
+    with pytest.raises(WeirError, match=r'(?s)would delete 1 row of target that should stay.*"id":2'):
+        await write(lake, accounts(member if mode == "replace" else lead))
+    assert crm("SELECT * FROM sales.t ORDER BY id") == [lead, member]
+    await write(lake, accounts((2, "b", None)) if mode == "replace" else accounts(lead, member))
+    assert crm("SELECT * FROM sales.t") == [(2, "b", None)] * (mode == "replace")
+
+
+async def test_nor_a_row_that_was_just_inserted(lake, crm, writeback):
+    await writeback("replace")
+    crm(f"INSERT INTO sales.t VALUES (1, 'a', NULL); {CASCADES['another table']}")
+    with pytest.raises(WeirError, match=r'(?s)would delete 1 row of target that should stay.*"id":2'):
+        await write(lake, accounts((2, "b", 7)))
+    assert crm("SELECT id FROM sales.t") == [(1,)]
+
+
+async def test_where_no_cascade_comes_back_another_writer_may_delete_meanwhile(lake, crm, writeback):
+    await writeback("delete")
+    crm(f"INSERT INTO sales.t VALUES (1, 'a', NULL), (2, 'b', NULL), (3, 'c', NULL); {CREW}")
+    crm("BEGIN; DELETE FROM sales.t WHERE id = 2; UPDATE sales.t SET balance = 0 WHERE id = 1")
+    run = asyncio.create_task(write(lake, accounts((1, "a", None))))
+    await until(lambda: run.done() or crm("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    crm("COMMIT")
+    await run
+    assert crm("SELECT id FROM sales.t") == [(3,)]
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+async def test_a_row_that_a_trigger_respells_is_not_deleted_and_inserted_again(lake, crm, writeback, key):
+    await writeback("replace", "id INT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name TEXT", f"name VARCHAR {key}")
+    crm("""INSERT INTO sales.t (name) VALUES ('old');
+        CREATE FUNCTION sales.lowered() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        NEW.name = lower(NEW.name); RETURN NEW; END $$;
+        CREATE TRIGGER lowered BEFORE INSERT ON sales.t FOR EACH ROW EXECUTE FUNCTION sales.lowered()""")
+    await write(lake, named("A@x"))
+    crm("CREATE TABLE sales.child (id INT REFERENCES sales.t ON DELETE CASCADE); INSERT INTO sales.child VALUES (2)")
+    with pytest.raises(WeirError, match=r"(?s)would delete 1 row of target, and insert the same again.*a@x.*LOWER"):
+        await lake.run("write")
+    assert (await write(lake, named("a@x"))).rows_written == 0
+    assert crm("SELECT * FROM sales.t JOIN sales.child USING (id)") == [(2, "a@x")]
 
 
 async def test_a_row_is_not_blamed_for_coming_before_its_parent(lake, crm, writeback):

@@ -41,10 +41,8 @@ class Remote:
         self.is_view = self.theirs.name in views
 
     @property
-    def cascades_to_itself(self) -> bool:
-        """Whether deleting one of its rows can delete others."""
-        cascading = (key for key in self.theirs.foreign_keys if (key.ondelete or "").upper() == "CASCADE")
-        return any(self.theirs.name in key.target_fullname for key in cascading)
+    def quoted_name(self) -> str:
+        return self.connection.dialect.identifier_preparer.format_table(self.theirs)
 
     def read(
         self,

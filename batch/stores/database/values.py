@@ -104,8 +104,8 @@ def _spellings(
 
 def _query(remote: Remote, group: Sequence[Column]) -> sa.Select[Any]:
     """Of each object in a JSON array: its `number`, and its other fields as the table would give them back."""
-    name = remote.connection.dialect.identifier_preparer.format_table(remote.theirs)
-    types = {column: _Named(type_) for column, type_ in remote.connection.execute(_TYPES, {"name": name})}
+    found = remote.connection.execute(_TYPES, {"name": remote.quoted_name})
+    types = {column: _Named(type_) for column, type_ in found}
     theirs = [remote.column(column) for column in group]
     # Unlike a cast, this refuses text that is too long.
     fields = [
