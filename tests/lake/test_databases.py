@@ -82,6 +82,50 @@ async def test_types(lake, crm, writeback):
     assert (await lake.run("write")).rows_written == 0
 
 
+FIRST, LAST = EXTREMES["TIMESTAMP"][0].replace(microsecond=0), EXTREMES["TIMESTAMP"][1]
+# Their type, ours, a stored value, and how it is read.
+INFINITE = [
+    ("TIMESTAMPTZ", "TIMESTAMP", "infinity", LAST),
+    ("TIMESTAMP", "TIMESTAMP", "-infinity", FIRST),
+    ("TIMESTAMP(0)", "TIMESTAMP", "infinity", LAST),
+    ("DATE", "DATE", "infinity", date.max),
+    ("DATE", "DATE", "-infinity", date.min),
+    ("DATE", "DATE", "9999-12-31", date.max),
+    ("DATE", "TIMESTAMP", "infinity", LAST),
+    ("TIMESTAMP", "DATE", "infinity", date.max),
+    ("sales.day", "DATE", "infinity", date.max),
+    ("DATE[]", "DATE[]", "{-infinity,2031-03-05,NULL}", [date.min, date(2031, 3, 5), None]),
+    ("TIMESTAMP(0)[]", "TIMESTAMP[]", "{infinity}", [LAST]),
+]
+
+
+async def test_infinite_times_are_the_ends_of_the_calendar_and_stay_infinite(lake, crm, writeback):
+    names = [f"c{number}" for number in range(len(INFINITE))]
+    theirs, ours, texts, values = zip(*INFINITE, strict=True)
+    crm("CREATE DOMAIN sales.day AS DATE")
+    declared = (", ".join(map(" ".join, zip(names, types, strict=True))) for types in (theirs, ours))
+    await writeback("replace", *(f"id INT PRIMARY KEY, n INT, {columns}" for columns in declared))
+    crm(f"INSERT INTO sales.t VALUES {(1, 0, *texts)}, {(2, 0, *texts)}")
+    rows = list(await lake.query("target"))
+    assert tuples(rows) == [(1, 0, *values), (2, 0, *values)]
+    # The second row's update makes the statement set every column.
+    for result, written in ((rows, 0), ([rows[0] | {"n": 1}, {"id": 2}], 2)):
+        await lake.load("source", result)
+        assert (await lake.run("write")).rows_written == written
+        assert crm(f"SELECT {', '.join(f'{name}::text' for name in names)} FROM sales.t WHERE id = 1") == [texts]
+    await lake.load("source", [rows[0] | {"id": 3}])
+    assert [(await lake.run("write")).rows_written for _ in range(2)] == [1, 0]
+
+
+async def test_a_key_may_be_infinite(lake, crm, writeback):
+    columns = "id INT, until TIMESTAMP, n INT, PRIMARY KEY (id, until)"
+    await writeback("replace", columns, columns)
+    crm("INSERT INTO sales.t VALUES (1, 'infinity', 0), (2, '-infinity', 0)")
+    await lake.load("source", [{"id": 1, "until": LAST, "n": 1}])
+    assert (await lake.run("write")).nodes[-1].detail == "target: 1 updated, 1 deleted"
+    assert crm("SELECT id, until::text, n FROM sales.t") == [(1, "infinity", 1)]
+
+
 async def test_odd_names(lake, writeback, crm):
     columns = '"The Key" INT PRIMARY KEY, "a%(b)s :c" INT, "select" INT, weir_0 INT, "q""" INT'
     await writeback("replace", columns, columns)
@@ -227,11 +271,11 @@ async def test_a_transform_reads_a_view_as_it_is_now(lake, crm, file):
         ("id INT", "sales.client", "Did you mean clients"),
         ("nam VARCHAR", "sales.clients", "Did you mean name"),
         ("name INT", "sales.clients", "doesn't fit its declaration"),
-        ("seen DATE", "sales.clients", "infinity"),
+        ("seen DATE", "sales.clients", "too large"),
     ],
 )
 async def test_a_declaration_that_does_not_fit(lake, crm, ours, table, said):
-    crm("""CREATE TABLE sales.clients AS SELECT 1 AS id, 'x' AS name, 'infinity'::DATE AS seen;
+    crm("""CREATE TABLE sales.clients AS SELECT 1 AS id, 'x' AS name, '10000-01-01'::DATE AS seen;
         GRANT SELECT ON sales.clients TO USER_NAME""")
     await lake.deploy(sql=f"CREATE TABLE t ({ours}) WITH (connection = 'crm', table = '{table}')")
     with pytest.raises(WeirError, match=said):

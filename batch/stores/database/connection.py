@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
+from batch.stores.database import infinity
 from transform_core.codec.encode import to_json
 from transform_core.errors import Unavailable
 from transform_core.result import EXACT_JSON
@@ -54,6 +55,8 @@ def connected(name: str) -> Iterator[sa.Connection]:
         ) from None
     try:
         with engine.connect() as connection:
+            if engine.driver == "psycopg":
+                infinity.read_as_text(connection)
             yield connection
             connection.commit()
     except SQLAlchemyError as error:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 
 from batch.engine.session import Session
 from batch.stores.changes import Changes, aliases
+from batch.stores.database.infinity import as_infinite, may_be_infinite, must_be_infinite
 from batch.stores.database.keyless import delete_rows
 from batch.stores.database.refusals import RowRefused, attempt
 from batch.stores.database.table import CHUNK_ROWS, Remote
@@ -36,6 +38,25 @@ class _Untyped(sa.types.UserDefinedType[Any]):
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], Any]:
         # PostgreSQL's own conversion of a float to NUMERIC keeps only 15 digits.
         return lambda value: repr(value) if isinstance(value, float) else value
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """A column's parameters. At an end of the calendar, a stored value that is `infinite` counts as equal."""
+
+    value: sa.BindParameter[Any]
+    infinite: sa.BindParameter[Any] | None = None
+
+    def matches(self, stored: sa.Column[Any]) -> sa.ColumnElement[bool]:
+        return stored == self.value if self.infinite is None else (stored == self.value) | self._is_infinite(stored)
+
+    def over(self, stored: sa.Column[Any]) -> sa.ColumnElement[Any]:
+        """What an update sets. It sets a column in all its rows, also in those where only another differs."""
+        return self.value if self.infinite is None else sa.case((self._is_infinite(stored), stored), else_=self.value)
+
+    def _is_infinite(self, stored: sa.Column[Any]) -> sa.ColumnElement[bool]:
+        # SQLAlchemy doesn't know that a domain can be compared.
+        return stored.bool_op("=")(self.infinite)
 
 
 class RemoteWriter:
@@ -134,22 +155,38 @@ class RemoteWriter:
 
     def _write(self, op: str, rows: list[Row]) -> None:
         changes, theirs, column = self._changes, self._remote.theirs, self._remote.column
-        # A parameter mustn't be named like a column.
-        token = secrets.token_hex(4)
-        bound = {c.name: sa.bindparam(f"weir_{token}_{n}", type_=self._type(c)) for n, c in enumerate(changes.columns)}
-        where = [column(c) == bound[c.name] for c in self._table.key_columns]
+        values: list[Row] = [{} for _ in rows]
+        bound = {c.name: self._bind(c, rows, values) for c in changes.columns}
+        where = [bound[c.name].matches(column(c)) for c in self._table.key_columns]
+        updates = {column(c): bound[c.name].over(column(c)) for c in changes.updated}
         statement = {
             "delete": theirs.delete().where(*where),
-            "update": theirs.update().where(*where).values({column(c): bound[c.name] for c in changes.updated}),
-            "insert": theirs.insert().values({column(c): bound[c.name] for c in changes.columns}).inline(),
+            "update": theirs.update().where(*where).values(updates),
+            "insert": theirs.insert().values({column(c): bound[c.name].value for c in changes.columns}).inline(),
         }[op]
-        values = [{bound[name].key: value for name, value in row.items()} for row in rows]
         count = self._connection.execute(statement.execution_options(preserve_rowcount=True), values).rowcount
         if 0 <= count < len(rows):
             # A cascade may have deleted a row before its turn.
             remains = sa.select(sa.exists().where(*where))
             if op != "delete" or any(self._connection.scalar(remains, row) for row in values):
                 raise RowRefused(_PASSED_OVER)
+
+    def _bind(self, column: Column, rows: list[Row], parameters: list[Row]) -> _Bound:
+        """Adds the column's values to each row's parameters."""
+
+        def bind(values: Sequence[Any], type_: sa.types.TypeEngine[Any]) -> sa.BindParameter[Any]:
+            # A parameter mustn't be named like a column.
+            name = f"weir_{secrets.token_hex(8)}"
+            for row, value in zip(parameters, values, strict=True):
+                row[name] = value
+            return sa.bindparam(name, type_=type_)
+
+        theirs, values = self._remote.column(column), [row[column.name] for row in rows]
+        is_time = self._remote.is_postgres and may_be_infinite(column, theirs)
+        if not (is_time and any(map(as_infinite, values))):
+            return _Bound(bind(values, self._type(column)))
+        stored = [as_infinite(value) if must_be_infinite(value, theirs) else value for value in values]
+        return _Bound(bind(stored, self._type(column)), bind(list(map(as_infinite, values)), _Untyped()))
 
     def _type(self, column: Column) -> sa.types.TypeEngine[Any]:
         """A cast to the column's own length would cut text short, where the database should refuse it."""
