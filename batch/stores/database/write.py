@@ -56,7 +56,7 @@ class _Bound:
 
     def _is_infinite(self, stored: sa.Column[Any]) -> sa.ColumnElement[bool]:
         # SQLAlchemy doesn't know that a domain can be compared.
-        return stored.bool_op("=")(self.infinite)
+        return sa.type_coerce(stored, _Untyped()) == self.infinite
 
 
 class RemoteWriter:
