@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
+
+from pyarrow.fs import FileType
 
 from batch.incremental.cursors import Cursor, stamped_cursors
 from batch.plan import MODES, Output
@@ -31,6 +33,21 @@ def owns_rows(transform_id: str, output: Output, target: Version, cursor: Cursor
     return _is_empty(output, target, stores)
 
 
+def others_added_rows(transform_id: str, output: Output, target: Version, after: int, stores: Stores) -> bool:
+    """Whether anyone else may have added rows that the output would replace, since the version `after`."""
+    commits = list(target.commits(after))
+    others = [commit for commit in _adding_rows(commits) if _is_others(commit, transform_id, output)]
+    is_log_whole = len(commits) >= target.mark[1] - after
+    if not others and is_log_whole:
+        return False
+    if stores.claim_on(target.table).created(target):
+        # What another program does to Weir's own table is put right. A load or another transform was meant.
+        others = [commit for commit in others if commit.stamp]
+    elif not is_log_whole:
+        return True
+    return any(_may_add_to(output, commit, target, stores) for commit in others)
+
+
 def refuse_deletes(output: Output, form: str, count: int) -> RunFailed:
     cause = (
         f"no mode is written, and replace would delete {count:,} row(s) of {output.target.name}, "
@@ -56,31 +73,49 @@ def holds_rows_of_no_stream(version: Version) -> bool:
 
 
 def _has_owned(transform_id: str, output: Output, target: Version, cursor: Cursor, stores: Stores) -> bool:
-    def is_others(commit: Commit) -> bool:
-        # Each of the transforms that share a table keeps to its own qualifier.
-        is_beside = output.qualifier is not None and "transform" in commit.stamp
-        return commit.stamp.get("transform") != transform_id and not is_beside
-
     if cursor.owns_rows is None:
         # Weir 0.1 didn't note it, so the start of the log must tell. If that is gone, it must be Weir's table.
         before = takewhile(lambda c: c.stamp.get("transform") != transform_id, _adding_rows(_oldest_first(target)))
-        if any(map(is_others, before)) or not (target.commit(0) or stores.claim_on(target.table).created(target)):
+        if any(_is_others(commit, transform_id, output) for commit in before):
+            return False
+        if not (target.commit(0) or stores.claim_on(target.table).created(target)):
             return False
     elif not cursor.owns_rows:
         return False
-    # While the transform was deleted, a load or another transform may have written the table.
-    since = _adding_rows(target.commits(cursor.target[1]))
-    return output.qualifier is not None or not any(commit.stamp and is_others(commit) for commit in since)
+    return not others_added_rows(transform_id, output, target, cursor.target[1], stores)
+
+
+def _is_others(commit: Commit, transform_id: str, output: Output) -> bool:
+    # Each of the transforms that share a table keeps to its own qualifier.
+    is_beside = output.qualifier is not None and "transform" in commit.stamp
+    return commit.stamp.get("transform") != transform_id and not is_beside
+
+
+def _may_add_to(output: Output, commit: Commit, target: Version, stores: Stores) -> bool:
+    """Whether a commit that adds rows may add some with the output's key qualifier, if it has one."""
+    if not output.qualifier:
+        return True
+    paths = [file.path for file in commit.feed or commit.added]
+    with target.lake.reaching():
+        if any(info.type == FileType.NotFound for info in target.lake.files.get_file_info(paths)):
+            return True
+    return _has_rows(output, target, stores, paths, "_change_type = 'insert'" if commit.feed else "true")
 
 
 def _is_empty(output: Output, target: Version, stores: Stores) -> bool:
     if not target.files or (target.rows and not output.qualifier):
         return not target.files
+    return not _has_rows(output, target, stores, target.files)
+
+
+def _has_rows(output: Output, target: Version, stores: Stores, files: Sequence[str], counted: str = "true") -> bool:
+    """Whether those files have any that the output would replace. `counted` is a condition on a change feed's rows."""
     column, value = output.qualifier or (output.columns[0].name, None)
     columns = [each for each in target.table.columns if each.name == column]
     test = "true" if value is None else f"{aliases(target.table, columns)[0]} = {quote_text(value)}"
     with stores.session() as session:
-        return not session.count(f"FROM ({target.scan(session, columns)}) WHERE {test} LIMIT 1")
+        rows = target.scan(session, columns, files, sign=counted)
+        return bool(session.count(f"FROM ({rows}) WHERE sign AND {test} LIMIT 1"))
 
 
 def _oldest_first(version: Version) -> Iterator[Commit]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from batch.engine.session import Session
 from batch.plan import Mode
 from batch.stores.changes import Changes, aliases
+from batch.stores.delta import Version
 from transform_core.objects import Table
 from transform_core.types import Column, quote_text
 
@@ -43,6 +44,8 @@ class Write:
     appends: bool = False
     # If it may delete no row: the error to raise, given the number that it would delete.
     refuse_deletes: Callable[[int], Exception] | None = None
+    # Whether the rows in a version of the target are all its own, so that it may delete them all the same.
+    owns_rows: Callable[[Version], bool] = lambda version: False
 
     @property
     def updated(self) -> tuple[Column, ...]:

@@ -12,7 +12,7 @@ from batch.engine.steps import select
 from batch.incremental.choose import Choice, choose, overlap
 from batch.incremental.cursors import Cursor, latest_cursor
 from batch.incremental.evaluator import Evaluator
-from batch.ownership import owns_rows, refuse_deletes
+from batch.ownership import others_added_rows, owns_rows, refuse_deletes
 from batch.plan import BatchPlan, Output
 from batch.runs.diff import Write
 from batch.runs.keys import one_per_key
@@ -146,9 +146,17 @@ class Run:
             rows = one_per_key(self._session, output.target, output.columns, rows, not _may_reject(output))
         absent = {name: value.sql for name, value in output.when_absent.items()}
         write = Write(output.target, output.mode, output.columns, rows, absent, output.qualifier, only_keys)
-        if self._may_delete(output):
+        if output.is_mode_written:
             return write
-        return replace(write, refuse_deletes=partial(refuse_deletes, output, self._plan.transform.form))
+        refuse = partial(refuse_deletes, output, self._plan.transform.form)
+        return replace(write, refuse_deletes=refuse, owns_rows=partial(self._still_owns, output))
+
+    def _still_owns(self, output: Output, latest: Version) -> bool:
+        """Others may have written the target while the result was computed."""
+        seen = self._targets[output.target.id].mark[1]
+        return output.name in self._owners and not others_added_rows(
+            self._plan.transform.id, output, latest, seen, self._stores
+        )
 
     def _write(self, number: int, output: Output, write: Write | None, evaluator: Evaluator) -> None:
         plan, tracker, node = self._plan, self.tracker, self._nodes[output.name]

@@ -78,8 +78,9 @@ class Writer:
             if receipt:
                 receipt.check(base)
             is_whole = base.stored.keys() == {column.name for column in write.columns} and not write.only_keys
-            may_clear = is_whole and not write.refuse_deletes
-            changes, rejects = diff(self.session, write, base.scan(self.session, write.compared), may_clear)
+            allowed = replace(write, refuse_deletes=None) if write.owns_rows(base) else write
+            may_clear = is_whole and not allowed.refuse_deletes
+            changes, rejects = diff(self.session, allowed, base.scan(self.session, write.compared), may_clear)
             rejected = self._reject(write, rejects, [])
             if attempt and not rejected and self.keep:
                 # An earlier attempt's may be there.

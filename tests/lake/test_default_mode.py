@@ -1,9 +1,12 @@
 """Without a written mode, a run deletes only rows of a table that its transform created or first found empty."""
 
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from lakeside import ACCOUNTS, COLUMNS, accounts, delta, stored
 from support.released import as_released
 
+from batch.runs.run import Run
 from stream_service import WeirError
 
 TABLES = f"{ACCOUNTS} CREATE TABLE leads ({COLUMNS});"
@@ -75,6 +78,65 @@ async def test_rows_loaded_while_it_was_deleted_are_not_its_own(lake, file):
     await lake.deploy(file("fill.sql", SQL))
     with pytest.raises(WeirError, match="would delete"):
         await lake.run("fill")
+
+
+def append(lake, *rows):
+    """As another program would."""
+    schema = pa.schema({"id": pa.int32(), "client": pa.string(), "balance": pa.int32()})
+    write_deltalake(lake.settings.home / "lake" / "leads", pa.Table.from_pylist(accounts(*rows), schema), mode="append")
+
+
+@pytest.mark.parametrize("when", ["between runs", "in a part of the log that is gone", "during the run"])
+async def test_rows_that_its_owner_adds_to_an_adopted_table_are_not_its_own(lake, file, monkeypatch, when):
+    append(lake)
+    await lake.deploy(file("fill.sql", SQL), sql=f"{ACCOUNTS} CREATE TABLE leads ({COLUMNS}) WITH (adopt = true)")
+    await run_on(lake, MINE, OTHER)
+    await run_on(lake, MINE)
+    if when == "during the run":
+        compute = Run._compute
+        monkeypatch.setattr(Run, "_compute", lambda *given: append(lake, THEIRS) or compute(*given))
+    else:
+        append(lake, THEIRS)
+    if "log" in when:
+        delta(lake, "leads").alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
+        delta(lake, "leads").create_checkpoint()
+        delta(lake, "leads").cleanup_metadata()
+        assert len(list(delta(lake, "leads").history())) == 1
+    with pytest.raises(WeirError, match=r"would delete 1 row\(s\) of leads"):
+        await lake.run("fill", full=True)
+    assert stored(delta(lake, "leads")) == [MINE, THEIRS]
+
+
+async def test_in_its_own_table_another_programs_rows_are_put_right(lake, file):
+    await lake.deploy(file("fill.sql", SQL), sql=TABLES)
+    await run_on(lake, MINE)
+    append(lake, THEIRS)
+    await lake.run("fill")
+    assert stored(delta(lake, "leads")) == [MINE]
+
+
+@pytest.mark.parametrize("writer", ["its owner", "a load"])
+async def test_rows_that_others_add_under_its_key_qualifier_are_not_its_own(lake, file, writer):
+    schema = pa.schema({"id": pa.int32(), "client": pa.string(), "balance": pa.int32(), "origin": pa.string()})
+    folder = lake.settings.home / "lake" / "leads"
+
+    async def add(*rows):
+        if writer == "a load":
+            await lake.load("leads", list(rows))
+        else:
+            write_deltalake(folder, pa.Table.from_pylist(list(rows), schema), mode="append")
+
+    write_deltalake(folder, schema.empty_table())
+    leads = "CREATE TABLE leads (id INT, client VARCHAR, balance INT, origin VARCHAR, PRIMARY KEY (id, origin))"
+    path = file("fill.yaml", GRAPH % ", key_qualifier: {origin: crm}")
+    await lake.deploy(path, sql=f"{ACCOUNTS} {leads} WITH (adopt = true)")
+    await run_on(lake, MINE, OTHER)
+    await add({"id": 8, "origin": "web"})
+    await run_on(lake, MINE)
+    await add({"id": 9, "origin": "crm"}, *[{"id": 1, "origin": "crm"}] * (writer == "a load"))
+    with pytest.raises(WeirError, match="would delete 1 row"):
+        await lake.run("fill")
+    assert [row[0] for row in stored(delta(lake, "leads"))] == [1, 8, 9]
 
 
 async def test_with_a_key_qualifier_only_its_own_rows_count(lake, file):
