@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 
-from pyarrow.fs import FileType
-
 from batch.incremental.cursors import Cursor, stamped_cursors
 from batch.plan import MODES, Output
 from batch.stores.changes import aliases
@@ -96,9 +94,8 @@ def _may_add_to(output: Output, commit: Commit, target: Version, stores: Stores)
     if not output.qualifier:
         return True
     paths = [file.path for file in commit.feed or commit.added]
-    with target.lake.reaching():
-        if any(info.type == FileType.NotFound for info in target.lake.files.get_file_info(paths)):
-            return True
+    if not target.lake.has_files(paths):
+        return True
     return _has_rows(output, target, stores, paths, "_change_type = 'insert'" if commit.feed else "true")
 
 

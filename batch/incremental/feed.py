@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from pyarrow.fs import FileType
-
 from batch.engine.session import Session
 from batch.stores.changes import aliases
 from batch.stores.delta import Mark, Version
@@ -65,12 +63,10 @@ class Feed:
 
     @cached_property
     def _signed(self) -> str:
-        lake = self.version.lake
         # The older version may be read too, so the files that have left it must be there as well.
         paths = [file.path for commit in self._all for file in (*commit.removed, *commit.feed)]
-        with lake.reaching():
-            if any(info.type == FileType.NotFound for info in lake.files.get_file_info(paths)):
-                raise Unfit(f"old versions of {self.version.table.name} were vacuumed")
+        if not self.version.lake.has_files(paths):
+            raise Unfit(f"old versions of {self.version.table.name} were vacuumed")
         return " UNION ALL ".join(
             f"({self.version.scan(self._session, self.columns, [file.path for file in files], sign=sign)})"
             for sign, files in self._parts.items()

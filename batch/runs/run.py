@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -55,17 +55,12 @@ class Run:
         self.tracker = Tracker(plan, observe)
         self.tracker.note(cursors=dict(cursors))
 
-    def execute(self, full: bool = False, read_before: Collection[str] = ()) -> Report:
-        """The tracker has the report so far, also after a failure. `read_before` are the sources that must exist."""
+    def execute(self, full: bool = False, read_before: Mapping[str, int] | None = None) -> Report:
+        """The tracker has the report so far, also after a failure. `read_before` are the last success's `versions`."""
         try:
             evaluator, choices = self._choose(full)
-            for name, version in evaluator.versions.items():
-                if version.delta is None and name in read_before and not full:
-                    cause = f"{version.described} is gone, and {version.table.name} would be read as empty."
-                    way_out = (
-                        "Check WEIR_LAKE. If it is empty now, pass --full: the rows that came from it may then go."
-                    )
-                    raise RunFailed(cause, way_out)
+            if not full:
+                self._check_none_gone(evaluator.versions.values(), read_before or {})
             writes = self._compute(evaluator, choices)
             for number, output in enumerate(self._plan.outputs):
                 self._write(number, output, writes.get(output.name), evaluator)
@@ -111,6 +106,16 @@ class Run:
             mode=mode, reason=reason, writes=writes, rows_read=evaluator.rows_read, bytes_read=evaluator.bytes_read
         )
         return evaluator, choices
+
+    def _check_none_gone(self, sources: Iterable[Version], read_before: Mapping[str, int]) -> None:
+        """A source may be absent if it was at the last success too, or if it never was there."""
+        for version in (version for version in sources if version.delta is None):
+            table, before = version.table, read_before.get(version.table.id)
+            is_gone = self._stores.has_left(table) if before is None else before >= 0
+            if is_gone:
+                cause = f"{version.described} is gone, and {table.name} would be read as empty."
+                way_out = "Check WEIR_LAKE. If it is empty now, pass --full: the rows that came from it may then go."
+                raise RunFailed(cause, way_out)
 
     def _may_delete(self, output: Output) -> bool:
         return output.is_mode_written or output.name in self._owners

@@ -17,6 +17,7 @@ from batch.stores.delta import Version, delta_type
 from batch.stores.delta_log import STAMP, STAMP_FORMAT
 from batch.stores.delta_rows import check_lengths, refusal, rows_to_write
 from batch.stores.lake import Lake
+from batch.stores.traces import leave_trace
 from transform_core.errors import Refused
 from transform_core.objects import Table
 from transform_core.types import INTEGERS, Kind, struct
@@ -72,6 +73,7 @@ def _create(absent: Version, schema: Schema, claim: Claim, properties: CommitPro
         commit_properties=properties,
         raise_if_key_not_exists=False,
     )
+    leave_trace(lake, claim)
 
 
 def commit(

@@ -73,6 +73,12 @@ class Lake:
         with self.reaching():
             return list(self.files.get_file_info(FileSelector(self.folder(table), allow_not_found=True)))
 
+    def has_files(self, paths: list[str]) -> bool:
+        from pyarrow.fs import FileType
+
+        with self.reaching():
+            return all(info.type != FileType.NotFound for info in self.files.get_file_info(paths))
+
     def locate(self, folder: str, logged: str) -> str:
         """The path of a file that a table's log names: relative to the table's folder, or by an absolute URI."""
         if not (match := _ABSOLUTE.fullmatch(logged)):

@@ -12,6 +12,7 @@ from batch.stores.changes import aliases
 from batch.stores.claims import Claim
 from batch.stores.delta import Version
 from batch.stores.lake import Lake
+from batch.stores.traces import has_existed, remove_trace
 from batch.stores.upkeep import remove
 from transform_core.objects import Table
 from transform_core.result import Result
@@ -40,6 +41,10 @@ class Stores:
         if version.delta and any(column.name not in version.stored for column in columns):
             self.claim_on(table).check_readable(version, columns)
         return version
+
+    def has_left(self, table: Table) -> bool:
+        """Whether it is known to have been in the lake, and isn't. In that order, as a first write may come between."""
+        return has_existed(self.lake, self.claim_on(table)) and Version.unchecked(self.lake, table).delta is None
 
     def read(
         self, session: Session, wanted: Mapping[Table, Collection[str]], most: int | None = None
@@ -77,6 +82,7 @@ class Stores:
         if self.connection_of(table):
             return False
         version = Version.unchecked(self.lake, table)
+        remove_trace(self.lake, claim)
         if claim.created(version):
             remove(self.lake, table)
             return True

@@ -128,10 +128,10 @@ class Runner:
         last = self.catalog.history.find(1, transform=plan.transform.id)
         return {o.name: run.cursors[o.name] for run in last for o in plan.outputs if o.name in run.cursors}
 
-    def _read_before(self, record: RunRecord) -> set[str]:
-        """The ids of the sources that had a Delta table when this version last succeeded."""
+    def _read_before(self, record: RunRecord) -> dict[str, int]:
+        """The versions of the sources when the transform last succeeded, however it has been edited since."""
         last = self.catalog.history.find(1, transform=record.transform.lower(), state="succeeded")
-        return {name for run in last if run.version == record.version for name, n in run.versions.items() if n >= 0}
+        return last[0].versions if last else {}
 
     async def _keep_in_touch(self, live: LiveRun, session: Session) -> None:
         while True:

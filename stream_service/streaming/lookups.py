@@ -10,6 +10,7 @@ from batch.stores.stores import Stores
 from stream_service.streaming.records import Records
 from transform_core.codec.stream import StreamCodec
 from transform_core.compiler.relations import Related
+from transform_core.errors import Unavailable
 from transform_core.objects import Stream, Table
 
 _MOST_CHUNKS = 32
@@ -22,9 +23,16 @@ class TableRows:
         self._mark: Mark | None = None
 
     def refresh(self) -> None:
-        """Reads the table again, if a commit has touched those columns."""
+        """Reads the table again, if a commit has touched those columns. One that has left the lake isn't empty."""
         columns = [self._table.columns[number] for number in sorted(self._related.wanted)]
         version, old = self._stores.readable(self._table, columns), self._mark
+        if version.delta is None and ((old and old[0]) or self._stores.has_left(self._table)):
+            name = self._table.name
+            raise Unavailable(
+                f"{version.described} is gone, and every lookup in {name} would find nothing.",
+                f"Check WEIR_LAKE, or put the table back. Or else write it afresh, with its transform or with "
+                f"`weir load {name} FILE`: a file that holds [] leaves it empty.",
+            )
         since = list(version.commits(old[1])) if old and old[0] == version.mark[0] else []
         is_known = old == version.mark or (old and len(since) == version.mark[1] - old[1] > 0)
         if not is_known or any(commit.touches({column.name for column in columns}) for commit in since):

@@ -1,5 +1,6 @@
 """Streams into the lake, and lookups, on a real broker."""
 
+import shutil
 import signal
 
 import pyarrow as pa
@@ -7,7 +8,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from support.kafka import Kafka
 from support.pipeline import NUMBERS, READINGS, deletion, numbered, reading
-from support.waiting import until, until_state
+from support.waiting import until, until_state, until_status
 
 from stream_service import WeirError, Worker
 
@@ -122,6 +123,34 @@ async def test_a_lookup_sees_what_was_committed_before_the_record(weir, kind):
     assert preview.rows == [{"code": 2 * n} for n in range(8)]
     with pytest.raises(WeirError, match="in use"):
         await weir.drop("codes")
+
+
+async def test_a_lookup_waits_for_a_table_that_has_left_the_lake(idle):
+    await idle.deploy(
+        sql=f"""{NUMBERS} CREATE TABLE codes (n INT PRIMARY KEY, code INT);
+        CREATE STREAM coded AS SELECT n, code FROM numbers LEFT JOIN codes USING (n)"""
+    )
+    await idle.load("codes", [{"n": n, "code": 2 * n} for n in range(3)])
+    folder = idle.settings.home / "lake" / "codes"
+    moved = folder.with_name("moved")
+
+    async def waits_with(n):
+        folder.rename(moved)
+        await idle.publish("numbers", [{"n": n}])
+        await until_status(idle, "coded", lambda row: "is gone" in (row["reason"] or ""))
+
+    async with Worker(idle.settings):
+        # This worker has never seen the table.
+        await waits_with(1)
+        moved.rename(folder)
+        await until(lambda: idle.query("coded"))
+        await until_status(idle, "coded", lambda row: not row["reason"])
+        # Now only the worker knows of it, as when the whole lake goes.
+        shutil.rmtree(folder.with_name("_weir"))
+        await waits_with(2)
+        await idle.load("codes", [])
+        await until_status(idle, "coded", lambda row: not row["reason"])
+        assert await idle.query("coded", wait=True) == [{"n": 1, "code": 2}, {"n": 2, "code": None}]
 
 
 async def test_a_keyed_table_that_holds_other_rows_must_be_adopted(weir):

@@ -179,16 +179,32 @@ async def test_one_that_was_deployed_without_a_mode_keeps_the_databases_rows(lak
     assert crm("SELECT count(*) FROM sales.leads") == [(1001,)]
 
 
-async def test_a_source_that_is_gone_does_not_empty_the_target(lake, file):
-    await lake.deploy(file("fill.sql", SQL), sql=TABLES)
+@pytest.mark.parametrize("then", ["run again", "edited", "edited after an upgrade", "renamed"])
+async def test_a_source_that_is_gone_does_not_empty_the_target(lake, file, then):
+    name, sql = "other" if then == "renamed" else "fill", f"-- weir.mode: replace\n{SQL}"
+    await lake.deploy(file("fill.sql", sql), sql=TABLES)
     await run_on(lake, MINE)
+    if "upgrade" in then:
+        as_released(lake)
     source = lake.settings.home / "lake" / "accounts"
     source.rename(source.with_name("moved"))
-    with pytest.raises(WeirError, match=r"(?s)is gone.*--full"):
-        await lake.run("fill")
+    if then == "renamed":
+        await lake.delete("fill")
+    await lake.deploy(file(f"{name}.sql", sql + " WHERE id > 0" * ("edited" in then)))
+    for _ in range(2):
+        with pytest.raises(WeirError, match=r"(?s)is gone.*--full"):
+            await lake.run(name)
     assert stored(delta(lake, "leads")) == [MINE]
-    await lake.run("fill", full=True)
-    assert ((await lake.run("fill")).mode, stored(delta(lake, "leads"))) == ("skipped", [])
+    await lake.run(name, full=True)
+    assert ((await lake.run(name)).mode, stored(delta(lake, "leads"))) == ("skipped", [])
+
+
+async def test_a_source_that_was_dropped_and_declared_again_is_empty(lake, file):
+    await lake.deploy(sql=TABLES)
+    await lake.load("accounts", accounts(MINE))
+    await lake.drop("accounts")
+    await lake.deploy(file("fill.sql", SQL), sql=TABLES)
+    assert (await lake.run("fill")).rows_written == 0
 
 
 STREAMS = "CREATE STREAM numbers (n INT);"

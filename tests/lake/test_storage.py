@@ -46,7 +46,7 @@ async def round_trip(lake, columns, low, high, table="t"):
 
     async def load(*rows):
         await lake.load(table, [dict(zip(names, row, strict=True)) for row in rows], mode="replace")
-        (folder,) = (lake.settings.home / "lake").iterdir()
+        (folder,) = (lake.settings.home / "lake").glob("[!_]*")
         assert stored(DeltaTable(folder)) == tuples(await lake.query(table)) == list(rows)
         assert tuples(await lake.query(f"SELECT * FROM {quoted(table)} ORDER BY 1")) == list(rows)
         assert [field.name for field in DeltaTable(folder).schema().fields] == names
@@ -83,7 +83,7 @@ async def test_odd_column_names_survive(lake, key):
 async def test_odd_table_names_stay_in_the_lake(lake, table):
     await round_trip(lake, {"id": "INT", "n": "INT"}, [1], [2], table)
     assert await lake.drop(table)
-    assert not list((lake.settings.home / "lake").iterdir())
+    assert {path.name for path in (lake.settings.home / "lake").rglob("*")} == {"_weir", "created"}
 
 
 @pytest.mark.parametrize("name", ["_change_type", "_commit_version", "_commit_timestamp"])
