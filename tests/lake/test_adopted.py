@@ -62,7 +62,7 @@ async def refused_until_adopted(lake, folder):
     with pytest.raises(WeirError, match=r"(?s)didn't create.*adopt = true"):
         await lake.load("t", NEW)
     assert "left alone" in (await lake.vacuum(keep="0 seconds")).notes[0]
-    (row,) = await lake.deploy(sql=ADOPTED, plan=True)
+    (row,) = (row for row in await lake.deploy(sql=ADOPTED, plan=True) if row["action"] == "adopt")
     assert "turns its change data feed on and raises its writer protocol from 2 to 4" in row["detail"]
     assert contents(folder) == before
     await lake.deploy(sql=ADOPTED)
