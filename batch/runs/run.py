@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from batch.engine.steps import select
 from batch.incremental.choose import Choice, choose, overlap
 from batch.incremental.cursors import Cursor, latest_cursor
 from batch.incremental.evaluator import Evaluator
-from batch.ownership import owns_rows, refuse_deletes
+from batch.ownership import others_added_rows, owns_rows, refuse_deletes
 from batch.plan import BatchPlan, Output
 from batch.runs.diff import Write
 from batch.runs.keys import one_per_key
@@ -55,17 +55,12 @@ class Run:
         self.tracker = Tracker(plan, observe)
         self.tracker.note(cursors=dict(cursors))
 
-    def execute(self, full: bool = False, read_before: Collection[str] = ()) -> Report:
-        """The tracker has the report so far, also after a failure. `read_before` are the sources that must exist."""
+    def execute(self, full: bool = False, read_before: Mapping[str, int] | None = None) -> Report:
+        """The tracker has the report so far, also after a failure. `read_before` are the last success's `versions`."""
         try:
             evaluator, choices = self._choose(full)
-            for name, version in evaluator.versions.items():
-                if version.delta is None and name in read_before and not full:
-                    cause = f"{version.described} is gone, and {version.table.name} would be read as empty."
-                    way_out = (
-                        "Check WEIR_LAKE. If it is empty now, pass --full: the rows that came from it may then go."
-                    )
-                    raise RunFailed(cause, way_out)
+            if not full:
+                self._check_none_gone(evaluator.versions.values(), read_before or {})
             writes = self._compute(evaluator, choices)
             for number, output in enumerate(self._plan.outputs):
                 self._write(number, output, writes.get(output.name), evaluator)
@@ -112,6 +107,16 @@ class Run:
         )
         return evaluator, choices
 
+    def _check_none_gone(self, sources: Iterable[Version], read_before: Mapping[str, int]) -> None:
+        """A source may be absent if it was at the last success too, or if it never was there."""
+        for version in (version for version in sources if version.delta is None):
+            table, before = version.table, read_before.get(version.table.id)
+            is_gone = self._stores.has_left(table) if before is None else before >= 0
+            if is_gone:
+                cause = f"{version.described} is gone, and {table.name} would be read as empty."
+                way_out = "Check WEIR_LAKE. If it is empty now, pass --full: the rows that came from it may then go."
+                raise RunFailed(cause, way_out)
+
     def _may_delete(self, output: Output) -> bool:
         return output.is_mode_written or output.name in self._owners
 
@@ -146,9 +151,17 @@ class Run:
             rows = one_per_key(self._session, output.target, output.columns, rows, not _may_reject(output))
         absent = {name: value.sql for name, value in output.when_absent.items()}
         write = Write(output.target, output.mode, output.columns, rows, absent, output.qualifier, only_keys)
-        if self._may_delete(output):
+        if output.is_mode_written:
             return write
-        return replace(write, refuse_deletes=partial(refuse_deletes, output, self._plan.transform.form))
+        refuse = partial(refuse_deletes, output, self._plan.transform.form)
+        return replace(write, refuse_deletes=refuse, owns_rows=partial(self._still_owns, output))
+
+    def _still_owns(self, output: Output, latest: Version) -> bool:
+        """Others may have written the target while the result was computed."""
+        seen = self._targets[output.target.id].mark[1]
+        return output.name in self._owners and not others_added_rows(
+            self._plan.transform.id, output, latest, seen, self._stores
+        )
 
     def _write(self, number: int, output: Output, write: Write | None, evaluator: Evaluator) -> None:
         plan, tracker, node = self._plan, self.tracker, self._nodes[output.name]

@@ -1,9 +1,12 @@
 """Without a written mode, a run deletes only rows of a table that its transform created or first found empty."""
 
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from lakeside import ACCOUNTS, COLUMNS, accounts, delta, stored
 from support.released import as_released
 
+from batch.runs.run import Run
 from stream_service import WeirError
 
 TABLES = f"{ACCOUNTS} CREATE TABLE leads ({COLUMNS});"
@@ -77,6 +80,65 @@ async def test_rows_loaded_while_it_was_deleted_are_not_its_own(lake, file):
         await lake.run("fill")
 
 
+def append(lake, *rows):
+    """As another program would."""
+    schema = pa.schema({"id": pa.int32(), "client": pa.string(), "balance": pa.int32()})
+    write_deltalake(lake.settings.home / "lake" / "leads", pa.Table.from_pylist(accounts(*rows), schema), mode="append")
+
+
+@pytest.mark.parametrize("when", ["between runs", "in a part of the log that is gone", "during the run"])
+async def test_rows_that_its_owner_adds_to_an_adopted_table_are_not_its_own(lake, file, monkeypatch, when):
+    append(lake)
+    await lake.deploy(file("fill.sql", SQL), sql=f"{ACCOUNTS} CREATE TABLE leads ({COLUMNS}) WITH (adopt = true)")
+    await run_on(lake, MINE, OTHER)
+    await run_on(lake, MINE)
+    if when == "during the run":
+        compute = Run._compute
+        monkeypatch.setattr(Run, "_compute", lambda *given: append(lake, THEIRS) or compute(*given))
+    else:
+        append(lake, THEIRS)
+    if "log" in when:
+        delta(lake, "leads").alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
+        delta(lake, "leads").create_checkpoint()
+        delta(lake, "leads").cleanup_metadata()
+        assert len(list(delta(lake, "leads").history())) == 1
+    with pytest.raises(WeirError, match=r"would delete 1 row\(s\) of leads"):
+        await lake.run("fill", full=True)
+    assert stored(delta(lake, "leads")) == [MINE, THEIRS]
+
+
+async def test_in_its_own_table_another_programs_rows_are_put_right(lake, file):
+    await lake.deploy(file("fill.sql", SQL), sql=TABLES)
+    await run_on(lake, MINE)
+    append(lake, THEIRS)
+    await lake.run("fill")
+    assert stored(delta(lake, "leads")) == [MINE]
+
+
+@pytest.mark.parametrize("writer", ["its owner", "a load"])
+async def test_rows_that_others_add_under_its_key_qualifier_are_not_its_own(lake, file, writer):
+    schema = pa.schema({"id": pa.int32(), "client": pa.string(), "balance": pa.int32(), "origin": pa.string()})
+    folder = lake.settings.home / "lake" / "leads"
+
+    async def add(*rows):
+        if writer == "a load":
+            await lake.load("leads", list(rows))
+        else:
+            write_deltalake(folder, pa.Table.from_pylist(list(rows), schema), mode="append")
+
+    write_deltalake(folder, schema.empty_table())
+    leads = "CREATE TABLE leads (id INT, client VARCHAR, balance INT, origin VARCHAR, PRIMARY KEY (id, origin))"
+    path = file("fill.yaml", GRAPH % ", key_qualifier: {origin: crm}")
+    await lake.deploy(path, sql=f"{ACCOUNTS} {leads} WITH (adopt = true)")
+    await run_on(lake, MINE, OTHER)
+    await add({"id": 8, "origin": "web"})
+    await run_on(lake, MINE)
+    await add({"id": 9, "origin": "crm"}, *[{"id": 1, "origin": "crm"}] * (writer == "a load"))
+    with pytest.raises(WeirError, match="would delete 1 row"):
+        await lake.run("fill")
+    assert [row[0] for row in stored(delta(lake, "leads"))] == [1, 8, 9]
+
+
 async def test_with_a_key_qualifier_only_its_own_rows_count(lake, file):
     graph = GRAPH % ", key_qualifier: {origin: %s}"
     leads = "CREATE TABLE leads (id INT, client VARCHAR, balance INT, origin VARCHAR, PRIMARY KEY (id, origin))"
@@ -117,16 +179,32 @@ async def test_one_that_was_deployed_without_a_mode_keeps_the_databases_rows(lak
     assert crm("SELECT count(*) FROM sales.leads") == [(1001,)]
 
 
-async def test_a_source_that_is_gone_does_not_empty_the_target(lake, file):
-    await lake.deploy(file("fill.sql", SQL), sql=TABLES)
+@pytest.mark.parametrize("then", ["run again", "edited", "edited after an upgrade", "renamed"])
+async def test_a_source_that_is_gone_does_not_empty_the_target(lake, file, then):
+    name, sql = "other" if then == "renamed" else "fill", f"-- weir.mode: replace\n{SQL}"
+    await lake.deploy(file("fill.sql", sql), sql=TABLES)
     await run_on(lake, MINE)
+    if "upgrade" in then:
+        as_released(lake)
     source = lake.settings.home / "lake" / "accounts"
     source.rename(source.with_name("moved"))
-    with pytest.raises(WeirError, match=r"(?s)is gone.*--full"):
-        await lake.run("fill")
+    if then == "renamed":
+        await lake.delete("fill")
+    await lake.deploy(file(f"{name}.sql", sql + " WHERE id > 0" * ("edited" in then)))
+    for _ in range(2):
+        with pytest.raises(WeirError, match=r"(?s)is gone.*--full"):
+            await lake.run(name)
     assert stored(delta(lake, "leads")) == [MINE]
-    await lake.run("fill", full=True)
-    assert ((await lake.run("fill")).mode, stored(delta(lake, "leads"))) == ("skipped", [])
+    await lake.run(name, full=True)
+    assert ((await lake.run(name)).mode, stored(delta(lake, "leads"))) == ("skipped", [])
+
+
+async def test_a_source_that_was_dropped_and_declared_again_is_empty(lake, file):
+    await lake.deploy(sql=TABLES)
+    await lake.load("accounts", accounts(MINE))
+    await lake.drop("accounts")
+    await lake.deploy(file("fill.sql", SQL), sql=TABLES)
+    assert (await lake.run("fill")).rows_written == 0
 
 
 STREAMS = "CREATE STREAM numbers (n INT);"
