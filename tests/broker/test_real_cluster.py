@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 import httpx
 import pytest
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import KafkaError
 from aiokafka.protocol.fetch import FetchRequest
 from support.advice import follow
 from support.brokers import ThreeBrokers, kafka_configs
@@ -15,8 +16,8 @@ from support.pipeline import COPIED, HOT, NUMBERS, READINGS, numbered, partition
 from support.waiting import status_of, until, until_state, until_status
 
 from stream_service import Worker, Workspace
-from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
+from stream_service.kafka.writer import Writer
 from stream_service.testing.live import WAIT_SECONDS, isolated_settings
 from transform_core.errors import Refused, Unavailable
 
@@ -33,9 +34,9 @@ def brokers(tmp_path_factory):
 @pytest.fixture
 async def workspace(brokers):
     async def all_are_up():
-        with suppress(Unavailable):
-            async with Cluster.open(Connection(brokers.address)) as cluster:
-                return len(cluster.client.brokers) == 3
+        with suppress(KafkaError):
+            async with AIOKafkaProducer(bootstrap_servers=brokers.address) as client:
+                return len(client.client.cluster.brokers()) == 3
 
     await until(all_are_up, every=0.3)
     async with isolated_settings(brokers.address) as settings, Workspace(settings, timeout=WAIT_SECONDS) as own:
@@ -79,6 +80,15 @@ async def test_a_deleted_target_is_not_created_again_by_accident(workspace):
     assert (await kafka.config("copied"))["retention.ms"] == "-1"
 
 
+async def test_a_writer_that_asks_about_a_missing_topic_does_not_create_it(workspace):
+    kafka = Kafka(workspace)
+    async with Writer.open(Connection.find(workspace.settings), kafka.topic("writer")) as writer:
+        await writer._producer.client.add_topic(kafka.topic("missing"))
+    # The controller takes requests in order, so it has dealt with any for that topic by then.
+    await kafka.create("later")
+    assert await kafka.topics() == {"later"}
+
+
 async def test_a_keyed_target_that_the_broker_made_on_demand_is_refused(workspace):
     async with Kafka(workspace).producer() as producer:
         await producer.partitions_for(Kafka(workspace).topic("hot"))
@@ -94,8 +104,9 @@ async def test_a_partition_that_a_quota_holds_back_is_not_idle(workspace, broker
         CREATE STREAM unpaid AS SELECT o.id FROM orders o
         LEFT JOIN payments p ON p.id = o.id AND p.at BETWEEN o.at AND o.at + INTERVAL 1 SECOND WHERE p.id IS NULL"""
     )
-    for name, count in (("orders", 30), ("payments", 29)):
-        await workspace.publish(name, [{"id": n, "at": now} for n in range(count)])
+    await workspace.publish("orders", [{"id": n, "at": now} for n in range(30)])
+    # Too many bytes for what the neighbour leaves of the quota.
+    await kafka.produce("payments", [{"id": n, "at": now, "note": "x" * 12_000} for n in range(29)])
     leader = (await partitions_of(workspace, "payments"))[0]["leader"]
     # A neighbour's backlog, on the broker that has the payments.
     await workspace.deploy(sql=partitioned(3))
