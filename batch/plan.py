@@ -12,13 +12,13 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from batch.schedule import Schedule
-from transform_core.compiler.expression import Expr, Slot
-from transform_core.compiler.meanings import changed_meanings, secrets_needed
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.tables.needs import needed_slots
-from transform_core.compiler.tables.relations import TableScan
 from transform_core.errors import Place, Refused
+from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import Table
+from transform_core.plan.meanings import changed_meanings, secrets_needed
+from transform_core.plan.relations import Relation
+from transform_core.plan.tables.needs import needed_slots
+from transform_core.plan.tables.relations import TableScan
 from transform_core.secrets import fingerprint
 from transform_core.types import Column, Frozen
 

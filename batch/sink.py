@@ -18,8 +18,8 @@ from batch.runs.write import Receipt, Writer
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
-from transform_core.codec.decode import RowDecoder
-from transform_core.codec.stream import StreamCodec
+from transform_core.formats.decode import RowDecoder
+from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Transform
 
 _CHUNK_ROWS = 20_000

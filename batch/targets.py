@@ -9,18 +9,18 @@ from typing import Literal
 from sqlglot import exp
 
 from batch.plan import Mode, Output
-from transform_core.compiler.bind_expression import ExpressionBinder
-from transform_core.compiler.bind_query import Selection
-from transform_core.compiler.expression import Expr, Slot
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.scope import Scope
-from transform_core.compiler.select_list import Item
-from transform_core.compiler.tables.bind import TableBinder
-from transform_core.compiler.tables.grain import missing_from_key
-from transform_core.compiler.tables.relations import Aggregate, TableScan, in_order
-from transform_core.compiler.target import fit_item
 from transform_core.errors import Refused, nearest
+from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import Table
+from transform_core.plan.bind_expression import ExpressionBinder
+from transform_core.plan.bind_query import Selection
+from transform_core.plan.relations import Relation
+from transform_core.plan.scope import Scope
+from transform_core.plan.select_list import Item
+from transform_core.plan.tables.bind import TableBinder
+from transform_core.plan.tables.grain import missing_from_key
+from transform_core.plan.tables.relations import Aggregate, TableScan, in_order
+from transform_core.plan.target import fit_item
 from transform_core.syntax.source import Source, Span, placed
 
 # `keep`, or each column's name and value.

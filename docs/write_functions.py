@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from transform_core.compiler.functions import FAMILIES
+from transform_core.expressions.functions import FAMILIES
 
 INTRODUCTION = """# Functions
 
-<!-- Written by `make docs` from transform_core/compiler/functions. -->
+<!-- Written by `make docs` from transform_core/expressions/functions. -->
 
 A statement may call these functions and no others. Each gives NULL for a NULL argument, unless its entry says
 otherwise, and the tests run every example. Results are shown as an output record would spell them.

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stream_service.operations.inputs import File
+    from stream_service.ingest.inputs import File
     from stream_service.settings import Settings
     from stream_service.worker import Worker
     from stream_service.workspace import Workspace
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["File", "Settings", "WeirError", "Worker", "Workspace"]
 
 _HOMES = {
-    "File": "stream_service.operations.inputs",
+    "File": "stream_service.ingest.inputs",
     "Settings": "stream_service.settings",
     "WeirError": "transform_core.errors",
     "Worker": "stream_service.worker",

@@ -15,6 +15,7 @@ from batch.engine.choice import EngineName
 from batch.files import OnNote, ignore
 from batch.runs.load import Loaded, LoadMode
 from batch.runs.report import Report
+from stream_service.catalog import sign_in
 from stream_service.catalog.access import EVERYTHING, Access
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.claims import claimed_stores
@@ -25,28 +26,13 @@ from stream_service.deploy import access_rules, deploy, lifecycle
 from stream_service.deploy.files import read_sources
 from stream_service.deploy.project import load_project
 from stream_service.deploy.succession import Succession
+from stream_service.ingest import loading, publish
+from stream_service.ingest.inputs import Data, OnProgress, as_text
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
-from stream_service.operations import (
-    console,
-    diagrams,
-    explore,
-    history,
-    lineage,
-    listing,
-    loading,
-    preview,
-    problems,
-    publish,
-    query,
-    running,
-    show,
-    status,
-    vacuum,
-    waiting,
-)
-from stream_service.operations.inputs import Data, OnProgress, as_text
-from stream_service.operations.problems import Retried
+from stream_service.query import diagrams, explore, lineage, listing, preview, problems, query, show, status, waiting
+from stream_service.query.problems import Retried
+from stream_service.runs import history, running, vacuum
 from stream_service.settings import Settings
 from transform_core.errors import Refused
 from transform_core.objects import DataObject
@@ -54,7 +40,7 @@ from transform_core.result import Result
 from transform_core.syntax.source import Source
 
 if TYPE_CHECKING:
-    from stream_service.operations.importing import ImportReport
+    from stream_service.ingest.importing import ImportReport
 
 PathLike = str | os.PathLike[str]
 # Definitions as text, by the paths that they would have.
@@ -138,7 +124,7 @@ class Workspace:
     async def import_(self, file: PathLike, out: PathLike, *, target: str | None = None) -> ImportReport:
         """Writes a Salesforce definition as Weir's files. `target` is for streaming SQL, which doesn't name one."""
         # Only this needs the importer, which is slow to import.
-        from stream_service.operations.importing import import_file
+        from stream_service.ingest.importing import import_file
 
         return import_file(Path(file), Path(out), target, self._visible())
 
@@ -276,7 +262,7 @@ class Workspace:
 
     async def console(self, url: str | None = None) -> str:
         """A sign-in link that works once, for a worker's console or the one at this URL."""
-        return await asyncio.to_thread(console.sign_in_link, url, self._catalog)
+        return await asyncio.to_thread(sign_in.sign_in_link, url, self._catalog)
 
     async def show(self, name: str, *, version: int | None = None) -> Sequence[show.Description]:
         if version is not None:
@@ -327,7 +313,7 @@ class Workspace:
         access_rules.refuse_shared(dropped, snapshot, self._visible(), by_readers=True)
         access_rules.refuse_connections([dropped], self._access)
         carriers = [old.transform.target for old in snapshot.deployments if old.transform.target.id == dropped.id]
-        async with self._cluster_for([dropped, *carriers]) as cluster, self._catalog.turn():
+        async with self._cluster_for([dropped, *carriers]) as cluster, self._catalog.lock():
             return await lifecycle.drop(self._catalog, cluster, self._stores, name)
 
     def _sources(self, paths: Sequence[PathLike], sql: str | None, files: Files) -> Sequence[Source]:

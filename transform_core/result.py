@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from transform_core.codec.encode import encode_rows
+from transform_core.formats.encode import encode_rows
 from transform_core.types import Column, Kind, Type
 
 _BATCH_ROWS = 10_000

@@ -18,11 +18,12 @@ from batch.engine.python_call import call_python
 from batch.engine.session import Session
 from batch.engine.sources import Source
 from batch.engine.steps import select, write_step
-from transform_core.compiler.expression import Slot
-from transform_core.compiler.meanings import secrets_needed
-from transform_core.compiler.relations import Filter, Join, Project, Relation, Union
-from transform_core.compiler.tables.needs import evaluated
-from transform_core.compiler.tables.relations import (
+from transform_core.errors import RunFailed
+from transform_core.expressions.expression import Slot
+from transform_core.plan.meanings import secrets_needed
+from transform_core.plan.relations import Filter, Join, Project, Relation, Union
+from transform_core.plan.tables.needs import evaluated
+from transform_core.plan.tables.relations import (
     Aggregate,
     Given,
     Hierarchy,
@@ -31,9 +32,8 @@ from transform_core.compiler.tables.relations import (
     Windowed,
     in_order,
 )
-from transform_core.engine import EvaluationError
-from transform_core.errors import RunFailed
 from transform_core.secrets import require_secrets
+from transform_core.sql.engine import EvaluationError
 
 Scanner = Callable[[TableScan], Source]
 

@@ -8,8 +8,8 @@ from batch.engine.failures import fail_on
 from batch.engine.session import Session
 from batch.engine.steps import safe, select, typed
 from transform_core import limits
-from transform_core.compiler.expression import Slot
-from transform_core.compiler.tables.relations import Hierarchy
+from transform_core.expressions.expression import Slot
+from transform_core.plan.tables.relations import Hierarchy
 from transform_core.types import quote_text
 
 

@@ -13,9 +13,10 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from transform_core import callbacks, limits
-from transform_core.engine import EvaluationError, check_callbacks, connect
+from transform_core import limits
 from transform_core.errors import Cancelled, RunFailed
+from transform_core.sql import callbacks
+from transform_core.sql.engine import EvaluationError, check_callbacks, connect
 
 _BATCH_ROWS = 122_880
 

@@ -27,13 +27,13 @@ from batch.engine.sources import Source
 from batch.engine.spark_tasks import Work, placeholder, split
 from batch.engine.steps import select
 from batch.stores.lake import Lake
-from transform_core.compiler.expression import Expr, Slot, read
-from transform_core.compiler.meanings import secrets_needed
-from transform_core.compiler.relations import Filter, Join, Project, Relation, Union, Unnest
-from transform_core.compiler.tables.needs import live_calls, shared_partition
-from transform_core.compiler.tables.relations import Aggregate, Call, Compare, Given, TableScan, Windowed, in_order
 from transform_core.errors import RunFailed, Unavailable
+from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.limits import MIB
+from transform_core.plan.meanings import secrets_needed
+from transform_core.plan.relations import Filter, Join, Project, Relation, Union, Unnest
+from transform_core.plan.tables.needs import live_calls, shared_partition
+from transform_core.plan.tables.relations import Aggregate, Call, Compare, Given, TableScan, Windowed, in_order
 from transform_core.secrets import require_secrets
 
 _PIECE_BYTES = 32 * MIB

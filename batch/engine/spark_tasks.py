@@ -12,11 +12,11 @@ from batch.engine.evaluate import Evaluation
 from batch.engine.session import Session
 from batch.engine.sources import Source
 from batch.engine.steps import safe, select
-from transform_core.compiler.expression import Expr, Slot
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.tables.relations import Given
-from transform_core.engine import EvaluationError
 from transform_core.errors import RunFailed, WeirError
+from transform_core.expressions.expression import Expr, Slot
+from transform_core.plan.relations import Relation
+from transform_core.plan.tables.relations import Given
+from transform_core.sql.engine import EvaluationError
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from transform_core.compiler.expression import Expr, Slot, sql_type
-from transform_core.compiler.relations import Filter, Join, Project, Relation, SemiJoin, Union, Unnest
-from transform_core.compiler.render import tried
-from transform_core.compiler.tables.needs import evaluated, live_calls
-from transform_core.compiler.tables.relations import Aggregate, Call, Compare, Limit, Windowed
+from transform_core.expressions.expression import Expr, Slot, sql_type
+from transform_core.plan.relations import Filter, Join, Project, Relation, SemiJoin, Union, Unnest
+from transform_core.plan.tables.needs import evaluated, live_calls
+from transform_core.plan.tables.relations import Aggregate, Call, Compare, Limit, Windowed
+from transform_core.sql.render import tried
 
 
 def write_step(step: Relation, needed: Collection[Slot], inputs: Sequence[str]) -> str:

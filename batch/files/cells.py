@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batch.files import spellings
+from batch.files import locale_parsing
 from batch.files.json_file import is_json
 from batch.files.source import Source
 from transform_core.types import INTEGERS, NUMBERS, TIMES, Column, Kind
@@ -20,8 +20,8 @@ Table = tuple[Sequence[int], dict[str, pa.Array]]
 JSON_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$"
 _MAYBE_GROUPED = r"^-?[1-9]\d{0,2}\.\d{3}$"
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?$"
-_READ = {Kind.BOOLEAN: spellings.boolean, Kind.DATE: spellings.day, Kind.TIMESTAMP: spellings.moment}
-_READ |= dict.fromkeys(NUMBERS, spellings.number)
+_READ = {Kind.BOOLEAN: locale_parsing.boolean, Kind.DATE: locale_parsing.day, Kind.TIMESTAMP: locale_parsing.moment}
+_READ |= dict.fromkeys(NUMBERS, locale_parsing.number)
 
 
 class CellWriter:

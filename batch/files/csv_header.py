@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from batch.files import spellings
+from batch.files import locale_parsing
 from batch.files.header import folded
 from batch.files.source import NOT_UTF8, Source
 from transform_core.errors import BadInput
@@ -98,7 +98,7 @@ def _reads_as_title(cells: list[str]) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether it is a number or a date, which a column's name seldom is."""
-    return bool(spellings.number(cell.strip()) or spellings.moment(cell.strip()))
+    return bool(locale_parsing.number(cell.strip()) or locale_parsing.moment(cell.strip()))
 
 
 def ragged(source: Source, line: int, named: int, cells: int, text: str, separator: str) -> BadInput:

@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 from batch.files.cells import CellWriter
 from batch.files.csv_file import tables
 from batch.files.csv_header import guess_header, is_value
-from batch.files.evidence import Evidence
 from batch.files.header import told_apart
 from batch.files.json_file import read_json
 from batch.files.parquet_file import count_rows, open_parquet
 from batch.files.source import OnNote, Source
+from batch.files.type_inference import Evidence
 from transform_core import types
-from transform_core.codec.malformed import why_malformed
-from transform_core.codec.surrogates import without_lone_surrogates
+from transform_core.formats.malformed import why_malformed
+from transform_core.formats.surrogates import without_lone_surrogates
 from transform_core.types import Column, Kind, Type
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])

@@ -9,7 +9,7 @@ from itertools import islice
 import msgspec
 
 from batch.files.source import Chunk, Source, batched
-from transform_core.codec.surrogates import without_lone_surrogates
+from transform_core.formats.surrogates import without_lone_surrogates
 
 _DOCUMENT = msgspec.json.Decoder(list[msgspec.Raw])
 _VALUE = msgspec.json.Decoder(msgspec.Raw)

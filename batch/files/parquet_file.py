@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from batch.files.cells import CellWriter, Table, joined_fields, objects, quoted, rewritten
 from batch.files.header import match_columns
 from batch.files.source import CHUNK_BYTES, CHUNK_ROWS, Chunk, Source, batched
-from transform_core.codec.encode import NOT_FINITE
+from transform_core.formats.encode import NOT_FINITE
 from transform_core.types import Column
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from batch.graph.document import Entry
-from transform_core.compiler.bind_expression import DECLARED
-from transform_core.compiler.expression import Expr
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.scope import Scope, Visible
-from transform_core.compiler.select_list import check_names_differ
-from transform_core.compiler.tables.bind import TableBinder
 from transform_core.errors import Refused
+from transform_core.expressions.expression import Expr
+from transform_core.plan.bind_expression import DECLARED
+from transform_core.plan.relations import Relation
+from transform_core.plan.scope import Scope, Visible
+from transform_core.plan.select_list import check_names_differ
+from transform_core.plan.tables.bind import TableBinder
 from transform_core.syntax.source import Source, placed
 
 Fields = dict[str, Entry]

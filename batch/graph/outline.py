@@ -9,8 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from batch.graph import joins, python, rows, shapes
 from batch.graph.builder import Builder, Fields
 from batch.graph.document import Entry, read_document
-from transform_core.compiler.relations import Relation
 from transform_core.errors import Refused, collecting, nearest
+from transform_core.plan.relations import Relation
 from transform_core.syntax.names import objects_read
 from transform_core.syntax.source import Source
 

@@ -8,14 +8,14 @@ from batch.graph.builder import Builder, Fields
 from batch.graph.document import Entry
 from batch.plan import MODES, Output, columns_read
 from batch.targets import Request, WhenAbsent, fit_output
-from transform_core.compiler.bind_query import Selection
-from transform_core.compiler.expression import read, text
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.select_list import Item, check_names_differ
-from transform_core.compiler.tables.needs import needed_slots
-from transform_core.compiler.target import infer_columns
 from transform_core.errors import nearest
+from transform_core.expressions.expression import read, text
 from transform_core.objects import Table
+from transform_core.plan.bind_query import Selection
+from transform_core.plan.relations import Relation
+from transform_core.plan.select_list import Item, check_names_differ
+from transform_core.plan.tables.needs import needed_slots
+from transform_core.plan.target import infer_columns
 from transform_core.syntax.definitions import checked_table, key_of
 from transform_core.syntax.source import placed
 

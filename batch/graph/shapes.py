@@ -8,13 +8,13 @@ from batch.graph.builder import Builder, Fields, column, declared_as, named
 from batch.graph.document import Entry
 from batch.graph.rows import read_formulas
 from transform_core import types
-from transform_core.compiler.casts import cast
-from transform_core.compiler.conditions import comparable
-from transform_core.compiler.expression import Slot
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.tables.grouping import aggregates_among
-from transform_core.compiler.tables.relations import Hierarchy
 from transform_core.errors import Refusals, Refused, collecting
+from transform_core.expressions.casts import cast
+from transform_core.expressions.conditions import comparable
+from transform_core.expressions.expression import Slot
+from transform_core.plan.relations import Relation
+from transform_core.plan.tables.grouping import aggregates_among
+from transform_core.plan.tables.relations import Hierarchy
 from transform_core.syntax.source import placed
 from transform_core.types import Kind
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from batch.graph.document import Entry
-from transform_core.compiler.bind_expression import literal_text
-from transform_core.compiler.casts import cast
-from transform_core.compiler.expression import NULL, Expr
-from transform_core.compiler.notes import Doubt, placed_at
 from transform_core.errors import BadInput, Refused, collecting, nearest
+from transform_core.expressions.casts import cast
+from transform_core.expressions.expression import NULL, Expr
+from transform_core.expressions.notes import Doubt, placed_at
+from transform_core.plan.bind_expression import literal_text
 from transform_core.syntax.source import placed
 from transform_core.types import Type
 

@@ -6,23 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from batch.engine.steps import select
+from batch.incremental.affected_keys import Tracer
 from batch.incremental.cursors import Cursor
 from batch.incremental.evaluator import Evaluator
 from batch.incremental.feed import Feed, Unfit
 from batch.incremental.probe import Part, Probe, Tuples
-from batch.incremental.restrict import Restrictor
-from batch.incremental.touched import Tracer
+from batch.incremental.push_down_keys import Restrictor
 from batch.plan import Output, columns_read
 from batch.runs.diff import among
 from batch.runs.report import RunMode
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
-from transform_core.compiler.expression import read
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.tables.needs import needed_slots
-from transform_core.compiler.tables.relations import PythonCall
-from transform_core.engine import EvaluationError
 from transform_core.errors import RunFailed
+from transform_core.expressions.expression import read
+from transform_core.plan.relations import Relation
+from transform_core.plan.tables.needs import needed_slots
+from transform_core.plan.tables.relations import PythonCall
+from transform_core.sql.engine import EvaluationError
 
 # Below this many rows either way takes a moment. Above it, following more than these shares costs more than it saves.
 _SMALL_ROWS = 100_000

@@ -12,10 +12,10 @@ from batch.engine.sources import Source
 from batch.incremental.feed import Feed
 from batch.plan import BatchPlan, Node
 from batch.stores.delta import Mark, Version
-from transform_core.compiler.relations import Relation
-from transform_core.compiler.tables.needs import needed_slots
-from transform_core.compiler.tables.relations import Given, TableScan, in_order
 from transform_core.objects import Table
+from transform_core.plan.relations import Relation
+from transform_core.plan.tables.needs import needed_slots
+from transform_core.plan.tables.relations import Given, TableScan, in_order
 
 
 class Evaluator:

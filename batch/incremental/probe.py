@@ -9,10 +9,10 @@ from batch.engine.session import Session
 from batch.engine.steps import safe
 from batch.stores.delta import Bounds
 from transform_core import types
-from transform_core.compiler.expression import Expr, Slot, read
-from transform_core.compiler.relations import Filter, Relation, SemiJoin
-from transform_core.compiler.tables.grain import recoverable
-from transform_core.compiler.tables.relations import Given
+from transform_core.expressions.expression import Expr, Slot, read
+from transform_core.plan.relations import Filter, Relation, SemiJoin
+from transform_core.plan.tables.grain import recoverable
+from transform_core.plan.tables.relations import Given
 from transform_core.types import quote_text
 
 _ORDERED = {*types.INTEGERS, *types.TIMES}

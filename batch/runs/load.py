@@ -20,10 +20,10 @@ from batch.runs.write import Receipt, Writer, Written
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
-from transform_core.codec.binary import where
-from transform_core.codec.decode import RowDecoder
-from transform_core.codec.keys import deleted_key
 from transform_core.errors import BadInput, Refused, RunFailed
+from transform_core.formats.binary import where
+from transform_core.formats.decode import RowDecoder
+from transform_core.formats.keys import deleted_key
 from transform_core.objects import Table
 from transform_core.types import VARCHAR
 

@@ -23,9 +23,9 @@ from batch.runs.write import Writer
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
-from transform_core.compiler.tables.relations import in_order
 from transform_core.errors import RunFailed
 from transform_core.objects import Table
+from transform_core.plan.tables.relations import in_order
 
 
 class Run:

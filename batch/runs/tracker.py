@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from batch.plan import BatchPlan, Node
 from batch.runs.report import NodeReport, Report
-from transform_core.engine import EvaluationError
 from transform_core.errors import Cancelled, RunFailed
+from transform_core.sql.engine import EvaluationError
 
 Observer = Callable[[Report], None]
 

@@ -14,10 +14,10 @@ from batch.runs.diff import Write, diff
 from batch.runs.keys import one_per_key
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
+from batch.stores.maintenance import compact
 from batch.stores.stores import Stores
-from batch.stores.upkeep import compact
-from transform_core.codec.encode import encode_rows, to_json
 from transform_core.errors import RunFailed, Unavailable
+from transform_core.formats.encode import encode_rows, to_json
 from transform_core.types import Frozen
 
 _ATTEMPTS = 30

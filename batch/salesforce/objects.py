@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from transform_core import types
-from transform_core.compiler.coercion import common_type
 from transform_core.errors import Refused
+from transform_core.expressions.coercion import common_type
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.types import Column, Type
 

@@ -9,8 +9,8 @@ from functools import cache, reduce
 
 from batch.salesforce.objects import NUMBER, Cell
 from transform_core import limits, types
-from transform_core.compiler.coercion import common_type
 from transform_core.errors import Refused
+from transform_core.expressions.coercion import common_type
 from transform_core.syntax.dialect import WeirDialect
 from transform_core.types import NUMBERS, TIMES, Kind, Type, quote_name, quote_text
 

@@ -16,8 +16,8 @@ from batch.engine.steps import select
 from batch.stores.changes import aliases
 from batch.stores.delta_log import Commit, read_commit
 from batch.stores.lake import Lake
-from transform_core.compiler.expression import sql_type
 from transform_core.errors import Refused
+from transform_core.expressions.expression import sql_type
 from transform_core.objects import Table
 from transform_core.types import INTEGERS, TIMES, Column, Kind, Type, quote_name, quote_text
 

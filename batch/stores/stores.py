@@ -12,8 +12,8 @@ from batch.stores.changes import aliases
 from batch.stores.claims import Claim
 from batch.stores.delta import Version
 from batch.stores.lake import Lake
+from batch.stores.maintenance import remove
 from batch.stores.traces import has_existed, remove_trace
-from batch.stores.upkeep import remove
 from transform_core.objects import Table
 from transform_core.result import Result
 from transform_core.types import Column

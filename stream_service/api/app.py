@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from stream_service.api import answers, shapes
+from stream_service.api import answers, schemas
+from stream_service.api.auth import Gate
 from stream_service.api.callers import Reader
-from stream_service.api.gate import Gate
 from stream_service.api.metrics import exposition
 from stream_service.api.routes import monitoring, objects, runs, transforms
 from stream_service.api.service import Service
@@ -23,8 +23,8 @@ from transform_core.errors import WeirError
 
 _CONSOLE = Path(__file__).parents[1] / "console"
 _FAILURES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": shapes.Failure, "description": "Refused, with the cause and the way out"},
-    503: {"model": shapes.Failure, "description": "Kafka, the catalog or the lake isn't there"},
+    "4XX": {"model": schemas.Failure, "description": "Refused, with the cause and the way out"},
+    503: {"model": schemas.Failure, "description": "Kafka, the catalog or the lake isn't there"},
 }
 
 

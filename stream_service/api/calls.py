@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from stream_service.api.encoding import encode, rows
 from stream_service.catalog.access import Access
-from stream_service.operations.inputs import File
+from stream_service.ingest.inputs import File
 from stream_service.settings import Settings
 from stream_service.workspace import Workspace
 

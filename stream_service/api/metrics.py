@@ -10,7 +10,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from stream_service.operations.status import Status
+from stream_service.query.status import Status
 
 # By name: the kind of transform that has it, its column in the status, and its meaning.
 _METRICS = {

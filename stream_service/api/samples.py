@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stream_service.operations.status import Status
+from stream_service.query.status import Status
 
 _KEPT_SECONDS = 3600
 

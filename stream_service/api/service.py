@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from stream_service.api.calls import on_workspace
 from stream_service.api.samples import Samples
 from stream_service.catalog.access import Access
-from stream_service.operations.apart import Allowance, Apart
+from stream_service.runs.subprocess import Allowance, Subprocess
 from stream_service.workspace import Workspace
 from transform_core import limits
 from transform_core.errors import WeirError
@@ -36,7 +36,7 @@ class Service:
         self._queries = asyncio.Semaphore(_QUERIES_AT_ONCE)
         self._runs: set[asyncio.Task[None]] = set()
         # Kept for the next call, which is spared its imports.
-        self._spare: Apart | None = None
+        self._spare: Subprocess | None = None
         self._sampling = asyncio.create_task(self._keep_sampling())
 
     async def close(self) -> None:
@@ -69,7 +69,7 @@ class Service:
 
     async def _apart(self, access: Access, work: Work[T], allowance: Allowance | None) -> T:
         spare, self._spare = self._spare, None
-        process = spare if spare and spare.is_idle else await Apart.start()
+        process = spare if spare and spare.is_idle else await Subprocess.start()
         try:
             return await process.call(partial(on_workspace, self.workspace.settings, access, work), allowance)
         finally:

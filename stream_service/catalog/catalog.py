@@ -11,11 +11,11 @@ import sqlalchemy as sa
 
 from stream_service.catalog import tables
 from stream_service.catalog.database import Change, Database
+from stream_service.catalog.locks import hold_lock
 from stream_service.catalog.models import BatchVersion, Deployment, Entry, StoredStream, StoredTable, WorkerInfo
 from stream_service.catalog.runs import History
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.catalog.tokens import Tokens
-from stream_service.catalog.turns import take_turn
 from stream_service.settings import Settings
 from transform_core.errors import Refused
 from transform_core.types import Frozen
@@ -54,8 +54,8 @@ class Catalog:
                     break
         return snapshot
 
-    def turn(self, at: str = "deploy", waiting: Callable[[], None] = lambda: None) -> AbstractAsyncContextManager[None]:
-        return take_turn(self._database.engine(), at, waiting)
+    def lock(self, at: str = "deploy", waiting: Callable[[], None] = lambda: None) -> AbstractAsyncContextManager[None]:
+        return hold_lock(self._database.engine(), at, waiting)
 
     def save(self, entry: Entry) -> None:
         """For one who has the turn, so that nothing else can have touched the entry."""
@@ -80,14 +80,16 @@ class Catalog:
             if not found or self._try_commit(base, [change(found[0])], ()):
                 return
 
-    def started_tasks(self, lineage: str) -> dict[str, int]:
+    def started_tasks(self, application_id: str) -> dict[str, int]:
         """With how far each has retried its problem records."""
-        query = sa.select(tables.started.c.task, tables.started.c.retried_to).filter_by(lineage=lineage)
+        query = sa.select(tables.started.c.task, tables.started.c.retried_to).filter_by(lineage=application_id)
         with self._database.reading() as connection:
             return dict(map(tuple, connection.execute(query)))
 
-    def mark_started(self, lineage: str, task: str, retried_to: int) -> None:
-        self._database.write(self._database.upsert(tables.started, lineage=lineage, task=task, retried_to=retried_to))
+    def mark_started(self, application_id: str, task: str, retried_to: int) -> None:
+        self._database.write(
+            self._database.upsert(tables.started, lineage=application_id, task=task, retried_to=retried_to)
+        )
 
     def heartbeat(self, worker: WorkerInfo) -> None:
         # The database's clock is the only one that all workers share.
@@ -114,7 +116,7 @@ class Catalog:
             changes.append(table.delete().filter_by(id=key))
             # Otherwise its successor still needs to know which tasks have started.
             if isinstance(entry, Deployment) and not entry.handed_over:
-                changes.append(tables.started.delete().filter_by(lineage=entry.lineage))
+                changes.append(tables.started.delete().filter_by(lineage=entry.application_id))
         advance = tables.revision.update().filter_by(number=base.revision).values(number=base.revision + 1)
         return self._database.write(advance, *changes)
 

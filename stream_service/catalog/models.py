@@ -7,15 +7,15 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from batch.plan import BatchTransform, Footprint
 from batch.stores.claims import Claim
 from stream_service.streaming.plan import Plan, plan_transform
 from stream_service.streaming.records import CANDIDATES, SINK, TARGET, source_channel
 from stream_service.streaming.state.state import FORMAT_VERSION
-from transform_core.compiler.compile import Compiled, recompile
 from transform_core.objects import Stream, Table, Transform
+from transform_core.plan.compile import Compiled, recompile
 from transform_core.types import Frozen
 
 State = Literal["active", "paused", "stopped", "retired"]
@@ -82,7 +82,7 @@ class Deployment(Frozen):
     transform: Transform
     footprint: Footprint
     # Starts its group, transactional ids and internal topics. A successor that resumes keeps it.
-    lineage: str
+    application_id: str = Field(validation_alias=AliasChoices("application_id", "lineage"))
     # By channel, as at deploy, in the order of the stages that read them.
     partitions: dict[str, int]
     # The channels whose stages keep state.
@@ -101,7 +101,7 @@ class Deployment(Frozen):
     passes: dict[str, int] = Field(default_factory=dict)
     # The offset in the problem topic up to which a retry has been asked for.
     retry_until: int = 0
-    # Those of the forgotten deployments of its lineage, whose records its problem topic may still hold.
+    # Those of the forgotten deployments with its application id, whose records its problem topic may still hold.
     other_spaces: frozenset[str] = frozenset()
     # Of every topic that it uses, by name. Version 1 of the catalog has none.
     topic_ids: dict[str, str] = Field(default_factory=dict)
@@ -129,21 +129,21 @@ class Deployment(Frozen):
             streams[TARGET] = self.transform.target
         elif channel == TARGET:
             channel = SINK
-        return streams[channel].topic if channel in streams else f"{self.lineage}.{channel}"
+        return streams[channel].topic if channel in streams else f"{self.application_id}.{channel}"
 
     def knows(self, topic: str, topic_id: str) -> bool:
         """Whether the topic with this id is the one that it was deployed with, as far as it has noted that."""
         return self.topic_ids.get(topic, topic_id) == topic_id
 
     def changelog(self, channel: str) -> str:
-        return f"{self.lineage}.state.{'.'.join(map(topic_safe, channel.split('.', 1)))}"
+        return f"{self.application_id}.state.{'.'.join(map(topic_safe, channel.split('.', 1)))}"
 
     def plan(self) -> Plan:
         """With the stages that it was deployed with."""
         return plan_transform(recompile(self.transform), elects=CANDIDATES in self.partitions)
 
     def transactional_id(self, task: str) -> str:
-        return f"{self.lineage}.{task}"
+        return f"{self.application_id}.{task}"
 
 
 def footprint_of(compiled: Compiled) -> Footprint:

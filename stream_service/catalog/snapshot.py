@@ -57,12 +57,12 @@ class Snapshot:
         """What is wholly in its spaces. A transform shares runs or problem records with its earlier selves."""
         if access.spaces is None:
             return self
-        lineages = {d.lineage for d in self.deployments if not d.spaces <= access.spaces}
+        applications = {d.application_id for d in self.deployments if not d.spaces <= access.spaces}
         batches = {b.transform.id for b in self.batch_versions if not access.covers(*b.transform.objects)}
         return Snapshot(
             self.revision,
             {name: stored for name, stored in self.stored.items() if access.covers(stored.stream)},
-            tuple(deployment for deployment in self.deployments if deployment.lineage not in lineages),
+            tuple(deployment for deployment in self.deployments if deployment.application_id not in applications),
             {name: stored for name, stored in self.stored_tables.items() if access.covers(stored.table)},
             tuple(batch for batch in self.batch_versions if batch.transform.id not in batches),
         )

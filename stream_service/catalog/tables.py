@@ -35,6 +35,7 @@ runs = Table(
 started = Table(
     "weir_started",
     metadata,
+    # The application id.
     Column("lineage", String, primary_key=True),
     Column("task", String, primary_key=True),
     # As in its position, which someone may reset. Problem records would then be retried twice.

@@ -64,7 +64,7 @@ def run(
 
     The run is skipped if nothing that matters has changed, and incremental if that is possible and cheaper.
     """
-    from stream_service.operations.history import estimate_rows, run_rows
+    from stream_service.runs.history import estimate_rows, run_rows
 
     values = variables_of(variables)
     if explain and upstream:

@@ -10,7 +10,7 @@ from textwrap import indent
 from stream_service.cli.output import Format, print_rows, say
 from stream_service.cli.session import ProgressBar
 from stream_service.cli.watch import NodeDisplay
-from stream_service.operations.inputs import File
+from stream_service.ingest.inputs import File
 from stream_service.settings import Settings
 from stream_service.worker import Worker
 from stream_service.workspace import Workspace

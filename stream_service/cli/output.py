@@ -67,7 +67,7 @@ def _print_rows(result: Result, form: Format, header: bool, whole: bool) -> None
 
 
 def _cells(result: Result) -> Iterator[Sequence[str | None]]:
-    from transform_core.codec.encode import plain_text
+    from transform_core.formats.encode import plain_text
 
     for batch in result.table.to_batches(10_000):
         texts = [plain_text(array, column.type) for array, column in zip(batch.columns, result.columns, strict=True)]

@@ -14,7 +14,7 @@ from stream_service.cli.output import Format, FormatOption, print_rows, say
 from stream_service.cli.session import in_workspace
 
 if TYPE_CHECKING:
-    from stream_service.operations.inputs import File
+    from stream_service.ingest.inputs import File
     from stream_service.workspace import Workspace
 
 FileArgument = Annotated[
@@ -26,7 +26,7 @@ NullOption = Annotated[str | None, typer.Option("--null", metavar="TEXT", help="
 @contextmanager
 def input_file(name: str, null: str | None) -> Iterator["File"]:
     """Standard input and pipes can be read only once, so they are copied first."""
-    from stream_service.operations.inputs import File
+    from stream_service.ingest.inputs import File
 
     if name != "-" and not Path(name).is_fifo():
         yield File(name, null)

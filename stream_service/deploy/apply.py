@@ -153,7 +153,7 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
         id=identity,
         transform=transform,
         footprint=footprint_of(plan.compiled),
-        lineage=resumed.lineage if resumed else f"{topics.prefix}{topic_safe(transform.id)}.{identity}",
+        application_id=resumed.application_id if resumed else f"{topics.prefix}{topic_safe(transform.id)}.{identity}",
         partitions=plan.partitions(counts),
         stateful=plan.stateful,
         rebuilds=rebuilds,

@@ -17,10 +17,10 @@ from stream_service.catalog.models import RULES_VERSION, BatchVersion, Deploymen
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.feeders import run_by_schedule_of
 from stream_service.settings import Settings
-from transform_core.compiler import meanings
-from transform_core.compiler.notes import Change
-from transform_core.compiler.relations import Relation
 from transform_core.errors import WeirError
+from transform_core.expressions.notes import Change
+from transform_core.plan import meanings
+from transform_core.plan.relations import Relation
 
 _NEED_A_SETTING = (Change.DEBEZIUM_BASE64, Change.DEBEZIUM_EPOCH_UNIT)
 

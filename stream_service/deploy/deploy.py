@@ -66,7 +66,7 @@ async def deploy(
     connects = _needs_kafka(changes, how, snapshot) and (not flags.dry_run or Connection.exists(settings))
     connection = Connection.find(settings) if connects else None
     async with (
-        nullcontext() if flags.dry_run else catalog.turn(),
+        nullcontext() if flags.dry_run else catalog.lock(),
         Cluster.open(connection) if connection else nullcontext() as cluster,
     ):
         if catalog.snapshot().revision != snapshot.revision:

@@ -59,12 +59,13 @@ async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
         heir.model_copy(update={"other_spaces": spaces})
         for heir in snapshot.deployments
         if heir not in writers
-        if (spaces := heir.spaces.union(*(old.spaces for old in writers if old.lineage == heir.lineage))) != heir.spaces
+        if (spaces := heir.spaces.union(*(old.spaces for old in writers if old.application_id == heir.application_id)))
+        != heir.spaces
     ]
     removes = bool(cluster and isinstance(stored, StoredStream) and await _is_weirs_alone(stored, cluster, catalog))
     await asyncio.to_thread(catalog.commit, snapshot, heirs, [stored, *writers])
-    continued = {deployment.lineage for deployment in catalog.snapshot().deployments}
-    ended = [old for old in writers if old.lineage not in continued]
+    continued = {deployment.application_id for deployment in catalog.snapshot().deployments}
+    ended = [old for old in writers if old.application_id not in continued]
     topics = {topic for old in ended for topic in internal_topics(old)}
     if isinstance(stored, StoredStream):
         topics.update([stored.stream.topic] * removes, filter(None, [stored.claim]))
@@ -72,7 +73,7 @@ async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
         removes = await asyncio.to_thread(stores.remove, stored.table, stored.claim)
     if cluster:
         await cluster.delete(sorted(topics))
-        for group in {old.lineage for old in ended}:
+        for group in {old.application_id for old in ended}:
             await cluster.send_to_coordinator(group, DeleteGroupsRequest([group]))
     return removes
 

@@ -67,7 +67,7 @@ async def _move_positions(
 ) -> list[str]:
     """Every task's is written again, since the topic that keeps them may be new."""
     await fence_tasks(cluster, old)
-    started, skipped = catalog.started_tasks(old.lineage), []
+    started, skipped = catalog.started_tasks(old.application_id), []
     for task in await tasks_of(cluster, new):
         async with Writer.open(cluster.connection, new.transactional_id(task.name)) as writer:
             committed = (await read_positions(cluster, old, [task.input], stable=True)).get(task.input)
@@ -89,5 +89,5 @@ async def _move_positions(
                 position = replace(position, retried_to=0)
             await commit_position(writer, new, task.input, position)
             if old.topic(PROBLEMS) in lost and task.name in started:
-                catalog.mark_started(old.lineage, task.name, 0)
+                catalog.mark_started(old.application_id, task.name, 0)
     return skipped

@@ -45,7 +45,7 @@ def _note_unchanged_meanings(catalog: Catalog, settings: Settings) -> None:
 
 
 async def _note_topics(catalog: Catalog, cluster: Cluster, settings: Settings) -> None:
-    async with catalog.turn():
+    async with catalog.lock():
         streams, deployments = _outdated(snapshot := catalog.snapshot())
         topics = {stored.stream.topic for stored in streams} | {t for each in deployments for t in all_topics(each)}
         ids = {name: topic.id for name, topic in (await cluster.topics(topics)).items()}

@@ -85,7 +85,7 @@ class Committer:
         await self._check_destinations(ends)
         changelog_end = ends.get(self.changelog.partition) if self.changelog else None
         position = position.with_changelog_at(changelog_end)
-        await self.writer.commit(self.deployment.lineage, {self.task.input: position.to_kafka()})
+        await self.writer.commit(self.deployment.application_id, {self.task.input: position.to_kafka()})
         self.position, self.committed_at = position, time.monotonic()
         if self.changelog:
             await self.off_loop(self.changelog.settle, self.state, changelog_end)

@@ -15,8 +15,8 @@ from stream_service.kafka.writer import Writer
 from stream_service.streaming.problems import Problem
 from stream_service.streaming.records import Operator, Records, Steps
 from stream_service.streaming.state.state import FORMAT_VERSION, State
-from transform_core.codec.debezium import asks_for_a_setting
 from transform_core.errors import Stopped
+from transform_core.formats.debezium import asks_for_a_setting
 
 _SKIP = "Run `weir resume --skip {}` to go on from the earliest record left."
 

@@ -14,9 +14,9 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_range
 from stream_service.kafka.topic_checks import CheckTopics
 from stream_service.streaming.lookups import StreamRows, TableRows
-from transform_core.compiler.relations import Related
 from transform_core.errors import Unavailable
 from transform_core.objects import Stream
+from transform_core.plan.relations import Related
 
 
 class Lookups:

@@ -78,7 +78,7 @@ async def run_task(
             await keep_copying(cluster, deployment, host.stores, writer, host.topics, on_ready)
             return
         stage = next(stage for stage in plan.stages if stage.channel == task.channel)
-        retried_to = (await asyncio.to_thread(host.catalog.started_tasks, deployment.lineage)).get(task.name)
+        retried_to = (await asyncio.to_thread(host.catalog.started_tasks, deployment.application_id)).get(task.name)
         position = (await halts.find_position(cluster, deployment, task, retried_to is not None)).having_retried(
             retried_to
         )
@@ -109,7 +109,7 @@ async def run_task(
             await retry_problems(cluster, stage.source, operator, committer)
         if retried_to != committer.position.retried_to:
             await asyncio.to_thread(
-                host.catalog.mark_started, deployment.lineage, task.name, committer.position.retried_to
+                host.catalog.mark_started, deployment.application_id, task.name, committer.position.retried_to
             )
         loop = _Loop(host, cluster, stage, operator, committer, lookups)
         if position.rebuilding:

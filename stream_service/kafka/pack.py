@@ -13,7 +13,7 @@ from aiokafka.structs import TopicPartition
 
 from stream_service.kafka.unpack import CHECKSUM_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, checksum
 from stream_service.streaming.records import FRAMING_BYTES, Send
-from transform_core.codec import binary
+from transform_core.formats import binary
 from transform_core.limits import MIB
 
 _BATCH_BYTES = 1 * MIB

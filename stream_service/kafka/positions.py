@@ -91,7 +91,7 @@ async def commit_position(
     """In a transaction of its own."""
     await writer.begin()
     await writer.send(lasting_copy(deployment, partition, position))
-    await writer.commit(deployment.lineage, {partition: position.to_kafka()})
+    await writer.commit(deployment.application_id, {partition: position.to_kafka()})
 
 
 async def read_positions(
@@ -102,7 +102,7 @@ async def read_positions(
     Whoever goes on from a position needs the `stable` one. A coordinator that has just restarted may otherwise
     answer with an earlier one, or none.
     """
-    found = await _group_positions(cluster, deployment.lineage, partitions, stable)
+    found = await _group_positions(cluster, deployment.application_id, partitions, stable)
     forgotten = [partition for partition in partitions if partition not in found]
     return found | (await _lasting_positions(cluster, deployment, forgotten, stable) if forgotten else {})
 

@@ -45,7 +45,7 @@ async def read_target(
     """Adds to a scratch store what one partition of the target holds."""
     partition = TopicPartition(deployment.topic(TARGET), number)
     if deployment.transform.table:
-        keys, values = await off_loop(Sink(stores, deployment.transform, deployment.lineage).records)
+        keys, values = await off_loop(Sink(stores, deployment.transform, deployment.application_id).records)
         await off_loop(store.write, Elect.digests_of(keys, values))
         return
     async for records in read_range(cluster, partition, 0, (await cluster.written_ends([partition]))[partition]):

@@ -13,7 +13,7 @@ from stream_service.kafka.commits import Committer
 from stream_service.kafka.reader import read_range
 from stream_service.streaming.problems import Problem, decode_problem
 from stream_service.streaming.records import PROBLEMS, Operator, Records, Step, Steps
-from transform_core.codec.stream import StreamCodec
+from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream
 
 # A problem record, and its offset in the problem topic.

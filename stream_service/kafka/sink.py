@@ -41,7 +41,7 @@ class Copier:
         """At the table's offset, up to which the topic is purged."""
         partition, target = TopicPartition(deployment.topic(SINK), 0), deployment.transform.target
         earliest = (await cluster.earliest([partition]))[partition]
-        sink = await asyncio.to_thread(Sink, stores, deployment.transform, deployment.lineage)
+        sink = await asyncio.to_thread(Sink, stores, deployment.transform, deployment.application_id)
         try:
             stored = await asyncio.to_thread(sink.offset)
         except Refused as error:

@@ -14,8 +14,8 @@ from aiokafka.record.util import decode_varint
 from aiokafka.structs import TopicPartition
 
 from stream_service.streaming.records import Records
-from transform_core.codec import binary
 from transform_core.errors import Stopped
+from transform_core.formats import binary
 from transform_core.limits import MIB
 
 HEADER = struct.Struct(">qiibIhiqqqhii")

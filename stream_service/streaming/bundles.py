@@ -12,8 +12,8 @@ import pyarrow as pa
 from stream_service.streaming.columns import arrays_of
 from stream_service.streaming.partitioning import shares
 from stream_service.streaming.records import Records, Send
-from transform_core.codec import binary
 from transform_core.errors import StateLost
+from transform_core.formats import binary
 from transform_core.limits import MIB
 
 FORMAT_VERSION = 1

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
-from transform_core.codec import binary
+from transform_core.formats import binary
 
 
 def amended(rows: pa.Table, places: np.ndarray, kept: np.ndarray, others: Sequence[tuple[object, ...]]) -> pa.Table:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from stream_service.streaming.records import Records
-from transform_core.codec.decode import RowDecoder
-from transform_core.codec.stream import Decoded, StreamCodec
+from transform_core.formats.decode import RowDecoder
+from transform_core.formats.stream import Decoded, StreamCodec
 from transform_core.objects import Stream
 from transform_core.result import Result
 from transform_core.types import VARCHAR, Column

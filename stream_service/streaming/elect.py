@@ -20,9 +20,9 @@ from stream_service.streaming.packing import packed_bytes, packed_tuples
 from stream_service.streaming.problems import Problem
 from stream_service.streaming.records import CANDIDATES, TARGET, Records, Send, Step, Steps, Surroundings
 from stream_service.streaming.state.stores import Store
-from transform_core.codec import binary
-from transform_core.compiler.compile import Compiled
+from transform_core.formats import binary
 from transform_core.limits import MIB
+from transform_core.plan.compile import Compiled
 
 # A target key, the age of the change that caused this, a candidate's origin, its row or NULL to retract it, and
 # that row's timestamp. A key's consecutive offers from one change take effect together.

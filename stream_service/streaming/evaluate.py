@@ -13,12 +13,12 @@ import pyarrow as pa
 from stream_service.streaming.bundles import ROW_BYTES
 from stream_service.streaming.problems import LAST_MS
 from stream_service.streaming.records import FRAMING_BYTES, Accepts, Records, Send, Step, Steps
-from transform_core.codec import binary
-from transform_core.codec.fields import Reasons
-from transform_core.codec.stream import StreamCodec
-from transform_core.engine import EngineFailure, EvaluationError
+from transform_core.formats import binary
+from transform_core.formats.fields import Reasons
+from transform_core.formats.stream import StreamCodec
 from transform_core.limits import MIB, RESULT_BYTES
-from transform_core.program import Program, Rows
+from transform_core.sql.engine import EngineFailure, EvaluationError
+from transform_core.sql.program import Program, Rows
 
 Encode = Callable[[Sequence[pa.Array]], tuple[pa.Array | None, pa.Array, Reasons]]
 

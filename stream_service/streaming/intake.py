@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from stream_service.streaming.partitioning import by_key
 from stream_service.streaming.records import Send
-from transform_core.codec import binary
-from transform_core.codec.fields import Reasons
-from transform_core.codec.keys import deleted_key
-from transform_core.codec.stream import StreamCodec
+from transform_core.formats import binary
+from transform_core.formats.fields import Reasons
+from transform_core.formats.keys import deleted_key
+from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream
 
 

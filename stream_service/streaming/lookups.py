@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from batch.stores.delta import Mark
 from batch.stores.stores import Stores
 from stream_service.streaming.records import Records
-from transform_core.codec.stream import StreamCodec
-from transform_core.compiler.relations import Related
 from transform_core.errors import Unavailable
+from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream, Table
+from transform_core.plan.relations import Related
 
 _MOST_CHUNKS = 32
 

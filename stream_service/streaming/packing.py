@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from transform_core.codec import binary
+from transform_core.formats import binary
 
 # In MessagePack, each of these is followed by a 32-bit number.
 _BYTES, _NUMBER, _LIST, _MAP = 0xC6, 0xCE, 0xDD, 0xDF

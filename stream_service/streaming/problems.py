@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from transform_core import types
-from transform_core.codec.scalars import EPOCH
+from transform_core.formats.scalars import EPOCH
 from transform_core.types import Column
 
 FORMAT_VERSION = 1

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from stream_service.streaming.problems import Problem
 from stream_service.streaming.state.state import State
-from transform_core.codec import binary
-from transform_core.codec.binary import Values
+from transform_core.formats import binary
+from transform_core.formats.binary import Values
 from transform_core.objects import Stream
 
 TARGET = "target"

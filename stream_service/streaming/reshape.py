@@ -17,11 +17,11 @@ from stream_service.streaming.packing import packed_bytes, packed_groups, packed
 from stream_service.streaming.partitioning import by_key
 from stream_service.streaming.records import TARGET, Records, Send, Step, Steps, Surroundings
 from stream_service.streaming.state.remembered import remember
-from transform_core.codec import binary
-from transform_core.codec.stream import StreamCodec
-from transform_core.compiler.compile import Compiled
+from transform_core.formats import binary
+from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream
-from transform_core.program import Program
+from transform_core.plan.compile import Compiled
+from transform_core.sql.program import Program
 
 
 class _Reshape(ABC):

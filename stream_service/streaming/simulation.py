@@ -19,8 +19,8 @@ from stream_service.streaming.problems import Problem
 from stream_service.streaming.records import TARGET, Entry, Operator, Records, Send, Surroundings, entries
 from stream_service.streaming.state.state import State
 from stream_service.streaming.state.stores import MemoryStore, Store
-from transform_core.compiler.relations import Related
 from transform_core.objects import Stream, Table
+from transform_core.plan.relations import Related
 from transform_core.result import Result
 
 # A stream's id, or a transform's id and one of its own channels.

@@ -15,10 +15,10 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from stream_service.deploy.files import read_text
-from stream_service.operations.inputs import Data, File, as_text
+from stream_service.ingest.inputs import Data, File, as_text
 from transform_core import limits
-from transform_core.codec.encode import to_json
 from transform_core.errors import BadInput, nearest
+from transform_core.formats.encode import to_json
 
 PATTERNS = ("*.test.yaml", "*.test.yml")
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from transform_core import types
-from transform_core.codec.scalars import read_scalar
 from transform_core.errors import BadInput, nearest
+from transform_core.formats.scalars import read_scalar
 from transform_core.types import NUMBERS, TIMES, Column, Kind, Type
 
 _SHOWN = 20

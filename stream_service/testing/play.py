@@ -11,16 +11,16 @@ import msgspec
 
 from batch.runs.load import LoadMode
 from stream_service.deploy.project import Project
-from stream_service.operations.inputs import read_data
+from stream_service.ingest.inputs import read_data
 from stream_service.testing.batches import Batches
 from stream_service.testing.cases import Case
 from stream_service.testing.diff import diff_rows
 from stream_service.testing.rigs import Rig
 from transform_core import types
-from transform_core.codec.encode import to_json
-from transform_core.codec.keys import deleted_key
-from transform_core.codec.scalars import EPOCH, read_scalar
 from transform_core.errors import BadInput, nearest
+from transform_core.formats.encode import to_json
+from transform_core.formats.keys import deleted_key
+from transform_core.formats.scalars import EPOCH, read_scalar
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.syntax.durations import duration_ms
 

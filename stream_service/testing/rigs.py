@@ -8,7 +8,7 @@ from typing import Protocol
 from batch.plan import BatchPlan
 from batch.runs.load import LoadMode
 from batch.sandbox import Sandbox
-from stream_service.operations.inputs import Data, read_data
+from stream_service.ingest.inputs import Data, read_data
 from stream_service.streaming.plan import Plan
 from stream_service.streaming.simulation import Simulation
 from stream_service.workspace import Workspace

@@ -9,7 +9,7 @@ from hashlib import blake2b
 from stream_service.kafka.tasks import Task
 
 
-def share_of(worker: str, workers: Sequence[str], lineage: str, tasks: Sequence[Task]) -> set[Task]:
+def share_of(worker: str, workers: Sequence[str], application_id: str, tasks: Sequence[Task]) -> set[Task]:
     """Each stage's tasks are spread evenly, and few of them move when a worker comes or goes."""
     sizes = Counter(task.channel for task in tasks)
     loads: Counter[tuple[str, str]] = Counter()
@@ -17,7 +17,7 @@ def share_of(worker: str, workers: Sequence[str], lineage: str, tasks: Sequence[
     for task in tasks:
         most = -(-sizes[task.channel] // len(workers))
         free = (candidate for candidate in workers if loads[candidate, task.channel] < most)
-        owner = preferred(free, f"{lineage} {task.name}")
+        owner = preferred(free, f"{application_id} {task.name}")
         loads[owner, task.channel] += 1
         if owner == worker:
             own.add(task)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from stream_service.catalog.catalog import Catalog
-from stream_service.operations.apart import Apart
-from stream_service.operations.scheduled_run import fire
-from stream_service.operations.triggers import is_due
+from stream_service.runs.scheduled_run import fire
+from stream_service.runs.subprocess import Subprocess
+from stream_service.runs.triggers import is_due
 from stream_service.settings import Settings
 from stream_service.worker.assignment import preferred
 from transform_core.errors import WeirError
@@ -57,7 +57,7 @@ class Scheduler:
 
     async def _run(self, name: str) -> None:
         try:
-            async with await Apart.start() as process:
+            async with await Subprocess.start() as process:
                 run = await process.call(partial(fire, name, self._settings))
             if run:
                 facts = {"transform": run.transform, "run_id": run.run_id, "mode": run.mode}

@@ -78,7 +78,7 @@ class Supervisor(Service):
     async def _decide(self, active: dict[str, Deployment]) -> None:
         self._stop_all_but(active)
         self._shares = {
-            name: share_of(self._me.id, self.peers, deployment.lineage, tasks_for(deployment, self._partitions))
+            name: share_of(self._me.id, self.peers, deployment.application_id, tasks_for(deployment, self._partitions))
             for name, deployment in active.items()
         }
         for name in active.keys() - self._transforms.keys():

@@ -1,4 +1,4 @@
-"""A worker's life: its seat, the local broker, the HTTP server, and the Faust app that hosts the rest."""
+"""A worker's life: its slot, the local broker, the HTTP server, and the Faust app that hosts the rest."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from stream_service.kafka.local import LocalBroker
 from stream_service.settings import Settings
 from stream_service.worker.readiness import check_deployed
 from stream_service.worker.scheduler import Scheduler
-from stream_service.worker.seat import Seat, take_seat
+from stream_service.worker.slot import Slot, take_slot
 from stream_service.worker.supervisor import Supervisor
 from transform_core.errors import WeirError
 
@@ -73,7 +73,7 @@ class Worker:
         async with AsyncExitStack() as stack:
             catalog = Catalog(self.settings)
             stack.callback(catalog.close)
-            seat = stack.enter_context(take_seat(self.settings.home))
+            slot = stack.enter_context(take_slot(self.settings.home))
             await asyncio.to_thread(lambda: check_deployed(catalog.snapshot()))
             stack.push_async_callback(self._leave_broker)
             if self.port is not None:
@@ -88,12 +88,12 @@ class Worker:
             async with Cluster.open(connection) as cluster:
                 await upgrade(catalog, cluster, self.settings)
             stores = claimed_stores(catalog, self.settings)
-            supervisor = Supervisor(catalog, self._info(seat), connection, seat.folder / "state", stores)
-            self.scheduler = scheduler = Scheduler(catalog, self.settings, seat.id, lambda: supervisor.peers)
+            supervisor = Supervisor(catalog, self._info(slot), connection, slot.folder / "state", stores)
+            self.scheduler = scheduler = Scheduler(catalog, self.settings, slot.id, lambda: supervisor.peers)
             await supervisor.heartbeat()
-            stack.callback(_sign_off, catalog, seat.id)
+            stack.callback(_sign_off, catalog, slot.id)
             stack.push_async_callback(scheduler.stop)
-            app = self._host(supervisor, scheduler, seat)
+            app = self._host(supervisor, scheduler, slot)
             stack.push_async_callback(app.stop)
             await app.start()
             self._faults.clear()
@@ -103,9 +103,9 @@ class Worker:
     async def __aexit__(self, *_: object) -> None:
         await self._exit.aclose()
 
-    def _info(self, seat: Seat) -> WorkerInfo:
+    def _info(self, slot: Slot) -> WorkerInfo:
         return WorkerInfo(
-            id=seat.id,
+            id=slot.id,
             host=socket.gethostname(),
             pid=os.getpid(),
             catalog_version=VERSION,
@@ -114,13 +114,13 @@ class Worker:
             is_on_all_addresses=bool(self.site and self.site.is_on_all_addresses),
         )
 
-    def _host(self, supervisor: Supervisor, scheduler: Scheduler, seat: Seat) -> faust.App:
+    def _host(self, supervisor: Supervisor, scheduler: Scheduler, slot: Slot) -> faust.App:
         async def watch_kafka() -> None:
             # This also restarts a local broker that has died.
             supervisor.connection = await self._find_kafka()
             await supervisor.count_partitions()
 
-        app = _App("weir", web_enabled=False, datadir=seat.folder / "faust", loop=asyncio.get_running_loop())
+        app = _App("weir", web_enabled=False, datadir=slot.folder / "faust", loop=asyncio.get_running_loop())
         app.service(supervisor)  # type: ignore[arg-type]
         for seconds, chore in (
             (0.2, supervisor.reconcile),

@@ -6,7 +6,7 @@ from textwrap import dedent, indent
 from batch.compile import recompile
 from batch.sandbox import Sandbox
 from stream_service.deploy.project import Context, read_project
-from stream_service.operations.inputs import read_data
+from stream_service.ingest.inputs import read_data
 from transform_core.syntax.source import Source
 
 

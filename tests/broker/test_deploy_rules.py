@@ -121,7 +121,7 @@ async def test_latest_means_the_moment_of_the_deploy_and_new_partitions_are_read
     assert await kafka.rows("copied") == numbered(3, 8)
 
 
-async def test_concurrent_deploys_take_turns(weir):
+async def test_concurrent_deploys_hold_locks(weir):
     async def deploy(sql):
         async with Workspace(weir.settings) as workspace:
             return actions(await workspace.deploy(sql=NUMBERS + sql))

@@ -13,8 +13,8 @@ from support.kafka import Kafka
 from support.waiting import status_of, until, until_status
 
 from stream_service import Settings, Workspace
+from stream_service.ingest.inputs import File
 from stream_service.kafka.local import LocalBroker
-from stream_service.operations.inputs import File
 
 pytestmark = pytest.mark.broker
 

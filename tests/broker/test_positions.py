@@ -23,7 +23,7 @@ async def test_a_stable_position_is_the_one_after_the_transaction_under_way(idle
     await idle.deploy(sql=NUMBERS + COPIED)
     partition, connection = TopicPartition(Kafka(idle).topic("numbers"), 0), Connection.find(idle.settings)
     deployment = Catalog(idle.settings).snapshot().deployment("copied")
-    group = deployment.lineage
+    group = deployment.application_id
     async with Cluster.open(connection) as cluster, Writer.open(connection, group) as writer:
         await writer.begin()
         await writer._producer.send_offsets_to_transaction({partition: Position(offset=7).to_kafka()}, group)

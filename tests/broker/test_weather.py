@@ -8,7 +8,7 @@ import pytest
 from support.kafka import Kafka
 from support.waiting import status_of
 
-from stream_service.operations.inputs import File
+from stream_service.ingest.inputs import File
 
 pytestmark = pytest.mark.broker
 

@@ -7,7 +7,7 @@ import pytest
 
 from stream_service import WeirError
 from stream_service.catalog.catalog import Catalog
-from stream_service.operations.scheduled_run import fire
+from stream_service.runs.scheduled_run import fire
 
 YEARLY = "0 0 1 1 *"
 

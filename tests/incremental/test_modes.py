@@ -9,7 +9,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from batch import compile as compiling
 from stream_service import WeirError
-from stream_service.operations.scheduled_run import fire
+from stream_service.runs.scheduled_run import fire
 
 ACCOUNTS = "CREATE TABLE accounts (id INT PRIMARY KEY, client INT, balance INT, note VARCHAR);"
 TOTALS = (

@@ -18,7 +18,7 @@ from stream_service.testing.cases import read_cases
 from stream_service.testing.play import Player
 from stream_service.testing.rigs import LiveRig
 from tests.unit.running import exact
-from transform_core.compiler.functions import FAMILIES
+from transform_core.expressions.functions import FAMILIES
 
 pytestmark = pytest.mark.spark
 

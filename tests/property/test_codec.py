@@ -10,8 +10,8 @@ from tests.property.queries import any_type, schema
 from tests.property.values import Struct, shown, written, written_object
 from tests.unit.running import compiled, exact, play
 from transform_core import types
-from transform_core.codec.decode import RowDecoder
-from transform_core.codec.scalars import read_scalar
+from transform_core.formats.decode import RowDecoder
+from transform_core.formats.scalars import read_scalar
 
 repeatable = settings(derandomize=True, deadline=None, database=None)
 randoms = st.integers(0, 2**32).map(Random)

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from tests.unit.running import compiled, exact, play
-from transform_core.compiler.functions import FAMILIES
+from transform_core.expressions.functions import FAMILIES
 
 TEXT = ["", "a", "é😀 b", "\x00", "%", "\\", "(", "%ff", "-1", "x" * 300]
 VALUES = {

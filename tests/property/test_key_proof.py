@@ -5,8 +5,8 @@ from random import Random
 
 from tests.property.histories import seeds
 from tests.unit.running import project_of
-from transform_core.compiler.check_keys import keys_cannot_collide
 from transform_core.errors import Refused
+from transform_core.plan.check_keys import keys_cannot_collide
 
 TEXTS = ["", "a", "b", "ab", "ba", "|", "a|b", "\\", "\\N", "1"]
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.property.test_codec import mutated
 from transform_core import types
-from transform_core.codec import binary, layouts
-from transform_core.codec.decode import RowDecoder
+from transform_core.formats import binary, layouts
+from transform_core.formats.decode import RowDecoder
 
 INNER = (types.Column(name="n", type=types.INT, not_null=True), types.Column(name="word", type=types.VARCHAR))
 COLUMNS = [

@@ -11,7 +11,7 @@ import pytest
 from batch.files import infer_columns
 from tests.batch.evaluating import Tables
 from tests.unit.running import exact, run
-from transform_core.codec.zones import fixed_offset
+from transform_core.formats.zones import fixed_offset
 
 
 def spellings(*choices, most=250):

@@ -6,10 +6,10 @@ from decimal import Decimal
 import pytest
 
 from transform_core import types
-from transform_core.adhoc import columns_named, objects_in, select
 from transform_core.errors import Refused
 from transform_core.objects import Stream
 from transform_core.result import Result
+from transform_core.sql.adhoc import columns_named, objects_in, select
 
 SALES = Result.of_rows(
     {"shop": types.VARCHAR, "amount": types.decimal(9, 2), "at": types.TIMESTAMP, "doc": types.JSON},

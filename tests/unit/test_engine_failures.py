@@ -7,9 +7,9 @@ from batch.engine.session import Session
 from stream_service.streaming.plan import plan_transform
 from stream_service.streaming.simulation import Simulation
 from tests.unit.running import compiled, play, project_of, run
-from transform_core import callbacks, engine
-from transform_core.engine import Engine, EvaluationError
 from transform_core.errors import Unavailable
+from transform_core.sql import callbacks, engine
+from transform_core.sql.engine import Engine, EvaluationError
 
 FAILURES = [
     duckdb.OutOfMemoryException("Out of Memory Error: failed to allocate"),
@@ -64,7 +64,7 @@ def test_at_any_step_it_is_raised_and_makes_no_problem_record(monkeypatch, failu
 
 def test_a_real_lack_of_memory_and_a_real_bad_value_are_told_apart(monkeypatch):
     small = duckdb.connect(config={"memory_limit": "20MB", "temp_directory": "", "threads": 1})
-    monkeypatch.setattr("transform_core.engine._database", lambda: small)
+    monkeypatch.setattr("transform_core.sql.engine._database", lambda: small)
     with pytest.raises(Unavailable, match="Out of Memory"):
         Engine().run("SELECT list(range) FROM range(50_000_000)")
     # This fails long after the first rows have been read.

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from batch.files import infer_columns, read_file
-from transform_core.codec.decode import RowDecoder
 from transform_core.errors import BadInput
+from transform_core.formats.decode import RowDecoder
 
 CITIES = "city\nOslo\nLima\nParis, Texas\nParis, France\nRome, Italy\n"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.unit.running import exact, run
-from transform_core.compiler.functions import FAMILIES
+from transform_core.expressions.functions import FAMILIES
 
 DOCS = Path(__file__).parents[2] / "docs"
 FUNCTIONS = [function for family in FAMILIES.values() for function in family]

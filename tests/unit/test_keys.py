@@ -6,7 +6,7 @@ from stream_service.streaming.plan import plan_transform
 from stream_service.streaming.records import Records
 from stream_service.streaming.simulation import Simulation
 from tests.unit.running import project_of
-from transform_core.compiler.check_keys import keys_cannot_collide
+from transform_core.plan.check_keys import keys_cannot_collide
 
 
 def feed(statements, *records, elects=None):

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
 from batch.stores.database import infinity
-from transform_core.codec.encode import to_json
 from transform_core.errors import Unavailable
+from transform_core.formats.encode import to_json
 from transform_core.result import EXACT_JSON
 
 # Neither is news: a refused row is reported with its reason, and an unknown type is read as text.

@@ -12,9 +12,9 @@ from sqlalchemy.exc import NoSuchTableError
 from batch.engine.failures import fail_on
 from batch.engine.session import Session
 from batch.stores.changes import aliases
-from transform_core.codec.decode import RowDecoder
-from transform_core.codec.encode import to_json
 from transform_core.errors import RunFailed, Unavailable, nearest
+from transform_core.formats.decode import RowDecoder
+from transform_core.formats.encode import to_json
 from transform_core.objects import Table
 from transform_core.types import Column, Kind
 

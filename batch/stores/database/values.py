@@ -16,7 +16,7 @@ from batch.engine.session import Session
 from batch.stores.changes import aliases
 from batch.stores.database.refusals import RowRefused, attempt
 from batch.stores.database.table import CHUNK_ROWS, Remote
-from transform_core.codec.encode import encode_rows
+from transform_core.formats.encode import encode_rows
 from transform_core.types import BIGINT, INTEGERS, Column, Kind
 
 _NUMBER = Column(name="number", type=BIGINT)

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from stream_service.api import shapes
+from stream_service.api import schemas
 from stream_service.api.answers import Answer
 from stream_service.api.callers import Reader, Writer
 from stream_service.api.encoding import rows
@@ -10,7 +10,7 @@ from stream_service.api.encoding import rows
 router = APIRouter(tags=["monitoring"])
 
 
-@router.get("/status", response_model=shapes.Health)
+@router.get("/status", response_model=schemas.Health)
 async def status(caller: Reader) -> Answer:
     """`faults` is empty if all is well."""
     found = await caller.ask(lambda workspace: workspace.status())
@@ -20,15 +20,15 @@ async def status(caller: Reader) -> Answer:
 
 
 @router.get("/me")
-async def me(caller: Reader) -> shapes.Me:
+async def me(caller: Reader) -> schemas.Me:
     """The token's name, role and data spaces."""
     access = caller.token.access
-    return shapes.Me(
+    return schemas.Me(
         name=caller.token.name, role=access.role, spaces=None if access.spaces is None else sorted(access.spaces)
     )
 
 
 @router.post("/session")
-def start_session(caller: Writer) -> shapes.Session:
+def start_session(caller: Writer) -> schemas.Session:
     """Trades a sign-in link's token, which works once, for one that lasts 12 hours."""
-    return shapes.Session(token=caller.service.workspace.tokens.start_session(caller.token))
+    return schemas.Session(token=caller.service.workspace.tokens.start_session(caller.token))

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from batch.runs.load import LoadMode
-from stream_service.api import calls, shapes
+from stream_service.api import calls, schemas
 from stream_service.api.answers import Answer
 from stream_service.api.callers import Reader, Writer
 from transform_core.errors import BadInput, NotFound
@@ -23,60 +23,60 @@ _TEXT_BODY = {
 }
 
 
-@router.post("/query", response_model=shapes.Rows)
-async def query(caller: Reader, asked: shapes.Query) -> Answer:
+@router.post("/query", response_model=schemas.Rows)
+async def query(caller: Reader, asked: schemas.Query) -> Answer:
     """Committed rows, or any SELECT over a snapshot of them."""
     return Answer(await caller.ask_within_limits(partial(calls.query, **asked.model_dump())))
 
 
 @router.get("/lineage")
-async def lineage(caller: Reader) -> shapes.Lineage:
+async def lineage(caller: Reader) -> schemas.Lineage:
     """What each transform reads and writes, and which columns each written one is computed from."""
     found = await caller.ask(lambda workspace: workspace.lineage())
-    return shapes.Lineage(objects=list(map(_shaped, found.objects)), transforms=found.transforms)
+    return schemas.Lineage(objects=list(map(_shaped, found.objects)), transforms=found.transforms)
 
 
 @router.get("/objects")
-async def list_objects(caller: Reader) -> list[shapes.Object]:
+async def list_objects(caller: Reader) -> list[schemas.Object]:
     return list(map(_shaped, await caller.ask(lambda workspace: workspace.objects())))
 
 
 @router.post("/streams/{name:path}/records", openapi_extra=_TEXT_BODY)
 async def publish(
     caller: Writer, request: Request, name: str, null: str | None = None, raw: bool = False
-) -> shapes.Done:
+) -> schemas.Done:
     """Publishes all of the rows, or none."""
     notes: list[str] = []
     with calls.as_file(await _text(request, raw), null, "request") as file:
         count = await caller.ask(lambda workspace: workspace.publish(name, file, raw=raw, note=notes.append))
-    return shapes.Done(message=" ".join([f"Published {count:,} record(s) to {name}.", *notes]))
+    return schemas.Done(message=" ".join([f"Published {count:,} record(s) to {name}.", *notes]))
 
 
 @router.post("/tables/{name:path}/rows", openapi_extra=_TEXT_BODY)
 async def load(
     caller: Writer, request: Request, name: str, null: str | None = None, mode: LoadMode | None = None
-) -> shapes.Done:
+) -> schemas.Done:
     """Loads all of the rows, or none."""
     with calls.as_file(await _text(request), null, "request") as file:
         loaded = await caller.ask(lambda workspace: workspace.load(name, file, mode=mode))
-    return shapes.Done(
+    return schemas.Done(
         message=" ".join([f"Loaded {loaded.rows:,} row(s) into {name}: {loaded.written}.", *loaded.notes])
     )
 
 
-@router.get("/objects/{name:path}/rows", response_model=shapes.Rows)
+@router.get("/objects/{name:path}/rows", response_model=schemas.Rows)
 async def peek(caller: Reader, name: str, limit: Annotated[int, Query(ge=1, le=1_000)] = 100) -> Answer:
     """A stream's latest records, the last first, or some of a table's rows."""
     return Answer(await caller.ask_within_limits(partial(calls.rows_of, method="peek", name=name, limit=limit)))
 
 
-@router.get("/objects/{name:path}/key-check", response_model=shapes.KeyCheck)
+@router.get("/objects/{name:path}/key-check", response_model=schemas.KeyCheck)
 async def check_key(caller: Reader, name: str, column: Annotated[list[str], Query(default_factory=list)]) -> Answer:
     """Whether these columns, by default the declared key, tell the rows apart."""
     return Answer(await caller.ask_within_limits(partial(calls.check_key, name=name, columns=column)))
 
 
-@router.get("/objects/{name:path}", response_model=shapes.Described)
+@router.get("/objects/{name:path}", response_model=schemas.Described)
 async def show_object(caller: Reader, name: str) -> Answer:
     if (found := (await caller.ask(lambda workspace: workspace.show(name)))[0]).kind == "transform":
         raise NotFound(f"{found.name} is a transform, not a stream or table.")
@@ -84,17 +84,17 @@ async def show_object(caller: Reader, name: str) -> Answer:
 
 
 @router.delete("/objects/{name:path}")
-async def drop(caller: Writer, name: str) -> shapes.Done:
+async def drop(caller: Writer, name: str) -> schemas.Done:
     """Its topic or files go too, if Weir created them."""
     # It holds the lock on deploys, which a frozen worker mustn't.
     deleted = await caller.ask_within_limits(partial(calls.drop, name=name))
-    return shapes.Done(message=f"Dropped {name}, and {'deleted' if deleted else 'left'} its rows.")
+    return schemas.Done(message=f"Dropped {name}, and {'deleted' if deleted else 'left'} its rows.")
 
 
-def _shaped(found: DataObject) -> shapes.Object:
-    columns = [shapes.Column(name=column.name, type=str(column.type)) for column in found.columns]
-    facts = {name: getattr(found, name) for name in shapes.Object.model_fields}
-    return shapes.Object.model_validate(facts | {"columns": columns})
+def _shaped(found: DataObject) -> schemas.Object:
+    columns = [schemas.Column(name=column.name, type=str(column.type)) for column in found.columns]
+    facts = {name: getattr(found, name) for name in schemas.Object.model_fields}
+    return schemas.Object.model_validate(facts | {"columns": columns})
 
 
 async def _text(request: Request, raw: bool = False) -> str:

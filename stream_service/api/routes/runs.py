@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path
 
-from stream_service.api import calls, shapes
+from stream_service.api import calls, schemas
 from stream_service.api.answers import Answer
 from stream_service.api.callers import Caller, Reader, Writer
 from stream_service.api.encoding import rows
@@ -22,10 +22,10 @@ _POLL_SECONDS = 0.05
 _FAILED_ROWS = 100
 
 
-@router.post("/transforms/{name:path}/runs", response_model=shapes.Run, status_code=202)
-async def start_run(caller: Writer, name: str, asked: shapes.StartRun | None = None) -> Answer:
+@router.post("/transforms/{name:path}/runs", response_model=schemas.Run, status_code=202)
+async def start_run(caller: Writer, name: str, asked: schemas.StartRun | None = None) -> Answer:
     """Answers once the run has begun. While another run of the transform is going, the status is 409."""
-    run_id, arguments = new_run_id(), (asked or shapes.StartRun()).model_dump()
+    run_id, arguments = new_run_id(), (asked or schemas.StartRun()).model_dump()
     work = partial(calls.run, name=name, run_id=run_id, trigger=f"token {caller.token.name}", **arguments)
     task = caller.service.in_background(caller.token.access, work)
     while True:
@@ -37,19 +37,19 @@ async def start_run(caller: Writer, name: str, asked: shapes.StartRun | None = N
             task.result()
 
 
-@router.get("/runs", response_model=shapes.Rows)
-async def list_runs(caller: Reader, transform: str | None = None, limit: shapes.Limit = 100) -> Answer:
+@router.get("/runs", response_model=schemas.Rows)
+async def list_runs(caller: Reader, transform: str | None = None, limit: schemas.Limit = 100) -> Answer:
     """Newest first."""
     return Answer(rows(await caller.ask(lambda workspace: workspace.runs(transform, limit=limit))))
 
 
-@router.get("/runs/{run_id}", response_model=shapes.Run)
-async def show_run(caller: Reader, run_id: RunId, limit: shapes.Limit = _FAILED_ROWS) -> Answer:
+@router.get("/runs/{run_id}", response_model=schemas.Run)
+async def show_run(caller: Reader, run_id: RunId, limit: schemas.Limit = _FAILED_ROWS) -> Answer:
     """With each node's state, and up to `limit` of the rows that failed."""
     return Answer(await _run(caller, run_id, limit))
 
 
-@router.post("/runs/{run_id}/cancel", response_model=shapes.Run)
+@router.post("/runs/{run_id}/cancel", response_model=schemas.Run)
 async def cancel_run(caller: Writer, run_id: RunId) -> Answer:
     """Answers once the run has ended. The outputs that it has committed stay."""
     await caller.ask(lambda workspace: workspace.cancel(run_id))

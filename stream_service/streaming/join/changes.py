@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from stream_service.streaming.columns import arrays_of
 from stream_service.streaming.join.layout import MATCHES, SIDES, join_keys_of
 from stream_service.streaming.state.state import State
-from transform_core.codec import binary
+from transform_core.formats import binary
 
 # Each pair counts for its rows' bytes and this many more.
 PAIR_BYTES = 400

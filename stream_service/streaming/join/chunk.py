@@ -17,7 +17,7 @@ from stream_service.streaming.join.windows import Windows
 from stream_service.streaming.origins import AGE
 from stream_service.streaming.records import Step
 from stream_service.streaming.state.state import State
-from transform_core.codec import binary
+from transform_core.formats import binary
 from transform_core.limits import MIB
 
 CHUNK_BYTES = 32 * MIB

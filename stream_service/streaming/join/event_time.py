@@ -10,7 +10,7 @@ import pyarrow as pa
 from stream_service.streaming.evaluate import Batch
 from stream_service.streaming.join.layout import NEVER
 from stream_service.streaming.state.state import State
-from transform_core.codec.scalars import EPOCH
+from transform_core.formats.scalars import EPOCH
 from transform_core.objects import Stream
 
 _LATEST = b"t"

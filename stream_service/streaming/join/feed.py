@@ -18,11 +18,11 @@ from stream_service.streaming.join.layout import MOVES, SIDES, routes_of, times_
 from stream_service.streaming.packing import packed_bytes, packed_groups, packed_tuples
 from stream_service.streaming.records import JOIN, Accepts, Records, Send, Step, Steps, Surroundings
 from stream_service.streaming.state.remembered import remember
-from transform_core.codec import binary
-from transform_core.codec.stream import StreamCodec
-from transform_core.compiler.compile import Compiled
-from transform_core.join_programs import JoinPrograms
+from transform_core.formats import binary
+from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream
+from transform_core.plan.compile import Compiled
+from transform_core.sql.join_programs import JoinPrograms
 
 # By source key: a digest of the rows that it sent, and their keys.
 _SENT = msgspec.msgpack.Decoder(tuple[bytes, list[bytes]])

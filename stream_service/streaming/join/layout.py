@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.streaming.origins import AGE
-from transform_core.codec import binary
+from transform_core.formats import binary
 
 SIDES = (b"L", b"R")
 MATCHES = struct.Struct(">Q")

@@ -19,9 +19,9 @@ from stream_service.streaming.join.layout import MOVES, SIDES, time_bytes, time_
 from stream_service.streaming.join.pairs import Pairs
 from stream_service.streaming.join.windows import Windows
 from stream_service.streaming.records import Records, Steps, Surroundings
-from transform_core.codec import binary
-from transform_core.compiler.compile import Compiled
-from transform_core.join_programs import JoinPrograms
+from transform_core.formats import binary
+from transform_core.plan.compile import Compiled
+from transform_core.sql.join_programs import JoinPrograms
 
 _BOOKMARK = b"b"
 _EXPIRING = len(SIDES)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from transform_core.codec import binary
+from transform_core.formats import binary
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from stream_service.streaming.join.layout import ROW_START, row_ids_of
 from stream_service.streaming.join.paired import Paired
 from stream_service.streaming.origins import AGE, Origin
 from stream_service.streaming.records import TARGET, Send, Step, Surroundings
-from transform_core.codec import binary
-from transform_core.codec.fields import Reasons
-from transform_core.codec.stream import StreamCodec
-from transform_core.compiler.compile import Compiled
-from transform_core.compiler.expression import Slot
-from transform_core.engine import EngineFailure, EvaluationError
-from transform_core.join_programs import JoinPrograms
-from transform_core.program import Program, Rows
+from transform_core.expressions.expression import Slot
+from transform_core.formats import binary
+from transform_core.formats.fields import Reasons
+from transform_core.formats.stream import StreamCodec
+from transform_core.plan.compile import Compiled
+from transform_core.sql.engine import EngineFailure, EvaluationError
+from transform_core.sql.join_programs import JoinPrograms
+from transform_core.sql.program import Program, Rows
 
 
 class Pairs:

@@ -9,9 +9,9 @@ import msgspec
 from stream_service.streaming.bundles import Watermark
 from stream_service.streaming.join.layout import NEVER, SIDES, TIME_BYTES, time_bytes, time_of
 from stream_service.streaming.records import Surroundings, source_channel
-from transform_core.compiler.compile import Compiled
-from transform_core.compiler.relations import Window
-from transform_core.join_programs import JoinPrograms
+from transform_core.plan.compile import Compiled
+from transform_core.plan.relations import Window
+from transform_core.sql.join_programs import JoinPrograms
 
 _WATERMARKS = b"w"
 # Each row is also listed under this, its side and its time.

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.streaming.join.layout import SIDES
-from transform_core.codec import binary
+from transform_core.formats import binary
 
 # A witness's row.
 NO_COLUMNS = b"{}"

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_service.streaming.state.state import State
-from transform_core.codec import binary
+from transform_core.formats import binary
 
 _PREFIX = b"k"
 

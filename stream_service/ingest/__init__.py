@@ -1,0 +1,1 @@
+"""Getting rows in: publishing to streams, loading tables, and importing definitions."""

@@ -1,0 +1,112 @@
+"""Publishes rows to a stream: all of them, in one transaction, or none."""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+import secrets
+import time
+from collections.abc import Iterator
+from tempfile import TemporaryFile
+from typing import IO, Literal
+
+from aiokafka.errors import KafkaError
+
+from batch.files import Chunk, OnNote
+from batch.files.bad_rows import BadRows
+from stream_service.catalog.snapshot import Snapshot
+from stream_service.ingest.inputs import Data, OnProgress, read_data
+from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.connection import describe
+from stream_service.kafka.pack import pack
+from stream_service.kafka.writer import Writer
+from stream_service.streaming.intake import Intake
+from stream_service.streaming.records import FRAMING_BYTES
+from transform_core.errors import Refused, Unavailable
+
+# `unchecked` reads a file as usual, but sends its bad rows too.
+Checking = Literal["checked", "unchecked", "raw"]
+
+# A compacted topic takes no record without a key. This isn't text, so it can be no row's.
+_NO_KEY = b"\xff"
+# A publisher that is killed holds readers up until its transaction times out, so that is kept in proportion.
+_SECONDS, _SECONDS_PER_CHUNK, _MOST_SECONDS = 30, 2, 900
+
+
+async def publish(
+    name: str,
+    data: Data,
+    checking: Checking,
+    snapshot: Snapshot,
+    cluster: Cluster,
+    prefix: str,
+    progress: OnProgress,
+    note: OnNote,
+) -> int:
+    stream = snapshot.stream(name)
+    if writer_transform := snapshot.writer_of(stream):
+        sources = " or ".join(source.name for source in writer_transform.transform.sources)
+        raise Refused(
+            f"a column has one writer, and {writer_transform.name} writes to {stream.name}.", f"Publish to {sources}."
+        )
+    partitions = len(await cluster.partitions_of(stream.topic))
+    most_bytes = (await cluster.accepts(stream.topic)).record_bytes
+    intake = Intake(stream, partitions, secrets.randbelow(partitions))
+    label, chunks = read_data(data, stream, raw=checking == "raw", note=note)
+
+    with TemporaryFile() as spool:
+        sizes = await asyncio.to_thread(
+            _check, label, chunks, intake, checking == "checked", most_bytes, spool, progress, note
+        )
+        spool.seek(0)
+        seconds = min(_SECONDS + _SECONDS_PER_CHUNK * len(sizes), _MOST_SECONDS)
+        async with Writer.open(cluster.connection, f"{prefix}publish.{secrets.token_hex(8)}", seconds) as writer:
+            outcome = "Nothing was published."
+            try:
+                await writer.begin()
+                timestamp = 0
+                for number in range(len(sizes)):
+                    timestamp = max(time.time_ns() // 1_000_000, timestamp)
+                    keys, values = pickle.load(spool)
+                    sends = intake.route(keys, values, timestamp)
+                    await writer.send(batch for send in sends for batch in pack(stream.topic, send, most_bytes))
+                    timestamp += len(sends)
+                    progress("Publishing", (number + 1) / len(sizes))
+                outcome = f"Either all rows were published or none: look with `weir query {stream.name}`."
+                await writer.commit()
+            except BaseException as error:
+                await writer.abort()
+                if isinstance(error, KafkaError | TimeoutError | AssertionError):
+                    raise Unavailable(f"publishing failed: {describe(error)}.", outcome) from None
+                raise
+    return sum(sizes)
+
+
+def _check(
+    label: str,
+    chunks: Iterator[Chunk],
+    intake: Intake,
+    check: bool,
+    most_bytes: int,
+    spool: IO[bytes],
+    progress: OnProgress,
+    note: OnNote,
+) -> list[int]:
+    """Spools the records, and gives the number in each chunk."""
+    sizes: list[int] = []
+    bad = BadRows(label)
+    for chunk in chunks:
+        if chunk.lacks and not sizes:
+            note(f"warning: {label} has no column {', '.join(chunk.lacks)}: its records get NULL.")
+        keys, values, reasons = intake.prepare(chunk.values, check)
+        reasons = reasons if check else {}
+        for index, (key, value) in enumerate(zip(keys, values, strict=True)):
+            if (size := len(key or b"") + len(value or b"")) + FRAMING_BYTES > most_bytes:
+                reasons[index] = f"the record has {size:,} bytes, and the topic takes {most_bytes - FRAMING_BYTES:,}"
+        bad.add(chunk, reasons)
+        keys = [_NO_KEY if key is None else key for key in keys] if intake.stream.key else keys
+        pickle.dump((keys, values), spool)
+        sizes.append(len(values))
+        progress("Checking", chunk.done)
+    bad.raise_if_any(intake.stream, intake.matched_nothing, "published", "Put them right, or send them with --raw.")
+    return sizes

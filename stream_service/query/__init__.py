@@ -1,0 +1,1 @@
+"""Looking at things: queries, previews, problem records, status and lineage."""

@@ -1,0 +1,92 @@
+"""Reads tables, and streams and problem records as a `read_committed` consumer sees them."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+
+from aiokafka.structs import TopicPartition
+
+from batch.stores.stores import Stores
+from stream_service.catalog.snapshot import Snapshot
+from stream_service.ingest.inputs import OnProgress
+from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.reader import OutOfRange, PartitionReader, read_topic
+from stream_service.streaming.contents import Contents
+from transform_core.errors import Refused
+from transform_core.objects import DataObject, Stream, Table
+from transform_core.result import Result
+from transform_core.sql import adhoc
+
+_FOLLOW_SECONDS = 0.1
+
+
+def is_name(query: str, snapshot: Snapshot) -> bool:
+    return query.lower() in snapshot.objects or not re.search(r"[\s(]", query)
+
+
+def objects_of(query: str, snapshot: Snapshot) -> list[DataObject]:
+    return list(map(snapshot.object, [query] if is_name(query, snapshot) else sorted(adhoc.objects_in(query))))
+
+
+async def run_query(
+    query: str,
+    changes: bool,
+    most: int | None,
+    snapshot: Snapshot,
+    cluster: Cluster | None,
+    stores: Stores,
+    progress: OnProgress,
+) -> Result:
+    """The cluster is needed only for streams."""
+    objects = objects_of(query, snapshot)
+    tables = [each for each in objects if isinstance(each, Table)]
+    if changes and tables:
+        raise Refused(f"--changes shows a stream's log, and {tables[0].name} is a table.")
+    results = {}
+    for stream in (each for each in objects if isinstance(each, Stream)):
+        assert cluster
+        read = None if is_name(query, snapshot) else adhoc.columns_named(query, stream)
+        results[stream] = await _read(stream, Contents(stream, changes, read), cluster, progress)
+    if is_name(query, snapshot):
+        return (
+            await asyncio.to_thread(stores.rows, tables[0], most)
+            if tables
+            else next(iter(results.values())).first(most)
+        )
+
+    def select() -> Result:
+        inputs = {stream.name: (rows.columns, rows.table) for stream, rows in results.items()}
+        return adhoc.select(
+            query, inputs | {table.name: (table.columns, stores.arrow(table)) for table in tables}, most
+        )
+
+    return (await asyncio.to_thread(select)).noting(*(note for result in results.values() for note in result.notes))
+
+
+async def follow(stream: Stream, changes: bool, cluster: Cluster) -> AsyncIterator[Result]:
+    """The stream's log from its start, without end. A keyed stream's is its changes."""
+    readers: dict[TopicPartition, PartitionReader] = {}
+    while True:
+        partitions = await cluster.partitions_of(stream.topic)
+        starts = await cluster.earliest([partition for partition in partitions if partition not in readers])
+        readers |= {partition: PartitionReader(cluster, partition, start) for partition, start in starts.items()}
+        for partition, reader in list(readers.items()):
+            contents = Contents(stream, changes or bool(stream.key))
+            try:
+                contents.add(await reader.read())
+            except OutOfRange:
+                del readers[partition]
+            rows = contents.result()
+            if len(rows) or rows.notes:
+                yield rows
+        if not any(reader.behind for reader in readers.values()):
+            await asyncio.sleep(_FOLLOW_SECONDS)
+
+
+async def _read(stream: Stream, contents: Contents, cluster: Cluster, progress: OnProgress) -> Result:
+    async for records, done in read_topic(cluster, stream.topic):
+        contents.add(records)
+        progress(f"Reading {stream.name}", done)
+    return contents.result()

@@ -1,0 +1,108 @@
+"""One object or transform in full."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from batch.compile import recompile
+from batch.stores.delta import Version
+from batch.stores.stores import Stores
+from stream_service.catalog.models import BatchVersion, Deployment
+from stream_service.catalog.snapshot import Snapshot
+from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.tasks import progress_of
+from stream_service.query.status import instant, timed_tasks
+from stream_service.streaming.records import PROBLEMS
+from transform_core.errors import NotFound, nearest
+from transform_core.objects import DataObject, Stream, Table
+from transform_core.syntax.definitions import write_definition
+
+
+@dataclass(frozen=True)
+class Description:
+    kind: str
+    name: str
+    sql: str
+    facts: dict[str, object]
+
+
+async def show(name: str, snapshot: Snapshot, cluster: Cluster | None, stores: Stores) -> list[Description]:
+    """An object and a transform may share a name, and then both are shown."""
+    found = []
+    if shown := snapshot.objects.get(name.lower()):
+        facts = await _where(shown, cluster, stores)
+        facts |= {"written by": ", ".join(snapshot.writers(shown)) or None, "read by": snapshot.readers(shown)}
+        found.append(Description(shown.kind, shown.name, write_definition(shown), facts))
+    if batch := snapshot.batches.get(name.lower()):
+        found.append(Description("transform", batch.name, batch.transform.text.strip(), _batch_facts(batch, snapshot)))
+    if deployment := snapshot.live.get(name.lower()):
+        found.append(
+            Description("transform", deployment.name, deployment.transform.sql, await _facts(deployment, cluster))
+        )
+    if not found:
+        names = [*snapshot.objects, *snapshot.live, *snapshot.batches]
+        raise NotFound(
+            f"there is no stream, table or transform {name}.", nearest(name, names, "`weir list` shows them all.")
+        )
+    return found
+
+
+def earlier_version(name: str, version: int, snapshot: Snapshot) -> Description:
+    """A deleted transform's versions stay."""
+    versions = {batch.version: batch for batch in snapshot.batch_versions if batch.transform.id == name.lower()}
+    if version not in versions:
+        raise NotFound(f"there is no version {version} of a batch transform {name}.", "`weir show` lists its versions.")
+    batch = versions[version]
+    return Description("transform", batch.name, batch.transform.text.strip(), _batch_facts(batch, snapshot))
+
+
+async def _where(shown: DataObject, cluster: Cluster | None, stores: Stores) -> dict[str, object]:
+    if isinstance(shown, Stream):
+        counts = await cluster.partitions([shown.topic]) if cluster else {}
+        return {"topic": shown.topic, "partitions": counts.get(shown.topic)}
+    assert isinstance(shown, Table)
+    if stores.connection_of(shown):
+        return {"location": shown.location}
+    version = Version.latest(stores.lake, shown)
+    return {
+        "location": stores.lake.uri(shown),
+        "version": version.delta and version.mark[1],
+        "files": len(version.files),
+    }
+
+
+def _batch_facts(batch: BatchVersion, snapshot: Snapshot) -> dict[str, object]:
+    versions = [each for each in snapshot.batch_versions if each.transform.id == batch.transform.id]
+    return {
+        "state": batch.state,
+        "schedule": batch.transform.schedule and str(batch.transform.schedule),
+        "version": batch.version,
+        "variables": [f"{name} {value.type}" for name, value in recompile(batch.transform).variables.items()],
+        "versions": [f"{each.version}: deployed {each.deployed_at:%Y-%m-%dT%H:%M:%SZ}" for each in versions],
+        "reads": [f"{table}: {', '.join(sorted(names))}" for table, names in batch.footprint.reads.items()],
+        "writes": [f"{table}: {', '.join(sorted(names))}" for table, names in batch.footprint.writes.items()],
+        "code": [line for file, code in batch.transform.files.items() for line in (f"# {file}", *code.splitlines())],
+    }
+
+
+async def _facts(deployment: Deployment, cluster: Cluster | None) -> dict[str, object]:
+    plan = deployment.plan()
+    facts: dict[str, object] = {
+        "state": deployment.state,
+        "reason": deployment.halt and deployment.halt.reason,
+        "deployed": f"{deployment.deployed_at:%Y-%m-%dT%H:%M:%SZ}",
+        "consumer group": deployment.application_id,
+        "problem topic": deployment.topic(PROBLEMS),
+        "plan": [stage.summary for stage in plan.stages]
+        + [f"copy them to the table {table.name}" for table in filter(None, [deployment.transform.table])],
+        "looks up": [each.name for each in deployment.transform.lookups],
+    }
+    if cluster:
+        progress = await progress_of(cluster, deployment)
+        facts["positions"] = [f"{p.place}: offset {p.position.offset:,}, lag {p.lag:,}" for p in progress]
+        if deployment.stateful:
+            facts["state rows"] = sum(p.position.state_rows for p in progress)
+            facts["state bytes"] = sum(p.position.state_bytes for p in progress)
+        if timed := timed_tasks(deployment, progress):
+            facts["watermarks"] = [f"{p.place}: {instant(p.position.watermark) or 'no record yet'}" for p in timed]
+    return facts

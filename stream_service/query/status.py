@@ -1,0 +1,130 @@
+"""How the workers and the transforms are doing."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.models import BatchVersion, Deployment, WorkerInfo
+from stream_service.catalog.runs import History
+from stream_service.catalog.snapshot import Snapshot
+from stream_service.deploy.changed_meanings import upgrade_warnings
+from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.connection import Connection
+from stream_service.kafka.tasks import Progress, progress_of
+from stream_service.kafka.topic_checks import TopicFault, check_ids, check_policies
+from stream_service.runs.abandoned import settle
+from stream_service.settings import Settings
+from stream_service.streaming.join.layout import NEVER
+from stream_service.streaming.records import source_channel
+from transform_core.errors import Unavailable
+from transform_core.formats.scalars import EPOCH
+from transform_core.result import Result
+from transform_core.types import BIGINT, VARCHAR
+
+_COUNTERS = ("read", "written", "problems", "skipped_tombstones", "state_bytes")
+_STATUS = {
+    **dict.fromkeys(("name", "state", "kind"), VARCHAR),
+    **dict.fromkeys(("lag", *_COUNTERS, "problems_ever"), BIGINT),
+    **dict.fromkeys(("watermark", "waits_for", "last_success", "reason"), VARCHAR),
+}
+
+
+@dataclass(frozen=True)
+class Status:
+    """`kafka` is None while the local broker is down. `faults` is empty if all is well.
+
+    `warnings` name the transforms whose meaning an upgrade has changed.
+    """
+
+    kafka: str | None
+    workers: list[WorkerInfo]
+    transforms: Result
+    faults: list[str]
+    warnings: list[str]
+
+
+async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> Status:
+    deployments, workers = list(snapshot.live.values()), catalog.workers()
+    address, faults = None, [] if workers else ["no worker is running. Start `weir serve`."]
+    progress: dict[str, list[Progress]] = {}
+    noticed: dict[str, str] = {}
+
+    async def look_at(deployment: Deployment, cluster: Cluster) -> None:
+        try:
+            progress[deployment.id] = await progress_of(cluster, deployment)
+            await check_ids(cluster, deployment, catalog)
+            await check_policies(cluster, deployment)
+        except (TopicFault, Unavailable) as error:
+            noticed[deployment.id] = " ".join(str(error).split())
+
+    try:
+        address = Connection.find(settings).address
+        async with Cluster.open(Connection.find(settings)) as cluster:
+            await asyncio.gather(*(look_at(deployment, cluster) for deployment in deployments))
+    except Unavailable as error:
+        faults.insert(0, error.cause)
+    batches = snapshot.batches
+    # Without a schedule, batch transforms need neither Kafka nor a worker.
+    is_idle = not snapshot.streams and not any(batch.transform.schedule for batch in batches.values())
+    faults = [] if batches and is_idle else faults
+    await settle(catalog, settings.stores)
+    rows = [_row(deployment, workers, progress.get(deployment.id)) for deployment in deployments]
+    rows += [_batch_row(batch, catalog.history) for batch in batches.values()]
+    faults += [
+        f"{row['name']} {'has' if row['state'] == 'failed' else 'is'} {row['state']}: {row['reason']}"
+        for row in rows
+        if row["reason"]
+    ]
+    # No worker tells of a paused transform's topics, and one may take some seconds to notice.
+    faults += [
+        f"{each.name}: {noticed[each.id]}" for each in deployments if each.id in noticed and each.state != "stopped"
+    ]
+    warnings = await asyncio.to_thread(upgrade_warnings, snapshot, catalog, settings)
+    return Status(address, workers, Result.of_rows(_STATUS, rows), faults, warnings)
+
+
+def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progress] | None) -> dict[str, object]:
+    trouble = next((worker.troubles[deployment.id] for worker in workers if deployment.id in worker.troubles), None)
+    row: dict[str, object] = {"name": deployment.name, "kind": "streaming", "state": deployment.state}
+    row["reason"] = deployment.halt.reason if deployment.halt else None
+    if deployment.state == "active" and trouble:
+        row |= {"state": "retrying", "reason": trouble}
+    if progress is not None:
+        row["lag"] = sum(task.lag for task in progress)
+        counts = {name: sum(getattr(task.position, name) for task in progress) for name in _COUNTERS}
+        dealt_with = sum(task.position.retried + task.position.outdated for task in progress)
+        row |= counts | {"problems": counts["problems"] - dealt_with, "problems_ever": counts["problems"]}
+        if deployment.state == "active" and not trouble and any(task.position.rebuilding for task in progress):
+            row["state"] = "rebuilding"
+        if timed := timed_tasks(deployment, progress):
+            slowest = min(timed, key=lambda task: NEVER if task.position.watermark is None else task.position.watermark)
+            row |= {"watermark": instant(slowest.position.watermark), "waits_for": slowest.place}
+    return row
+
+
+def _batch_row(batch: BatchVersion, history: History) -> dict[str, object]:
+    """Its last run's figures."""
+    row: dict[str, object] = {"name": batch.name, "kind": "batch", "state": batch.state, "reason": None}
+    for run in history.find(1, transform=batch.transform.id, state="succeeded"):
+        row["last_success"] = f"{run.started_at + timedelta(seconds=run.seconds):%Y-%m-%dT%H:%M:%S}Z"
+    for run in history.find(1, transform=batch.transform.id):
+        row |= {"read": run.rows_read, "written": run.rows_written, "problems": run.rows_rejected}
+        if run.state in ("running", "failed", "interrupted"):
+            row |= {"state": run.state, "reason": run.error and f"see `weir runs {run.run_id}`."}
+    return row
+
+
+def timed_tasks(deployment: Deployment, progress: list[Progress]) -> list[Progress]:
+    """The source partitions that a join's windows wait for. Only for those does a source without a key have state."""
+    logs = {source_channel(source) for source in deployment.transform.sources if not source.key}
+    return [task for task in progress if task.task.channel in logs.intersection(deployment.stateful)]
+
+
+def instant(microseconds: int | None) -> str | None:
+    if microseconds is None:
+        return None
+    time = max(datetime.min - EPOCH, timedelta(microseconds=microseconds)) + EPOCH
+    return f"{time.isoformat(timespec='seconds')}Z"

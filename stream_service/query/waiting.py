@@ -1,0 +1,86 @@
+"""Waits for the transforms upstream of some streams to catch up with what has been published."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from graphlib import TopologicalSorter
+
+from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.models import Deployment
+from stream_service.catalog.snapshot import Snapshot
+from stream_service.ingest.inputs import OnProgress
+from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.tasks import catch_up, tasks_of
+from transform_core.errors import Stopped, Unavailable
+
+_POLL_SECONDS = 0.03
+# Long enough for a worker that is just starting or restarting.
+_NO_WORKER_SECONDS = 10
+
+
+async def wait_for(
+    stream_ids: Iterable[str],
+    visible: Snapshot,
+    catalog: Catalog,
+    cluster: Cluster,
+    timeout: float | None,
+    progress: OnProgress,
+) -> None:
+    for deployment in _upstream(catalog.snapshot(), stream_ids):
+        steps = catch_up(cluster, deployment, await tasks_of(cluster, deployment))
+        try:
+            await attend(deployment, steps, catalog, timeout, progress)
+        except (Stopped, Unavailable):
+            if deployment.id in {each.id for each in visible.deployments}:
+                raise
+            # Its reason may quote a record.
+            raise Stopped("a transform upstream, in another data space, isn't catching up.") from None
+
+
+def _upstream(snapshot: Snapshot, stream_ids: Iterable[str]) -> list[Deployment]:
+    writers = {deployment.transform.target.id: deployment for deployment in snapshot.live.values()}
+    needs: dict[str, list[str]] = {}
+    pending = [name for name in stream_ids if name in writers]
+    while pending:
+        name = pending.pop()
+        if name not in needs:
+            needs[name] = [source for source in writers[name].footprint.reads if source in writers]
+            pending += needs[name]
+    return [writers[name] for name in TopologicalSorter(needs).static_order()]
+
+
+async def attend(
+    deployment: Deployment, steps: AsyncIterator[float], catalog: Catalog, timeout: float | None, progress: OnProgress
+) -> None:
+    """Until the steps, each a fraction done, end. It gives up when the transform can't get there."""
+    try:
+        async with asyncio.timeout(timeout):
+            await _attend(deployment, steps, catalog, progress)
+    except TimeoutError:
+        raise Unavailable(f"{deployment.name} hasn't caught up in {timeout:g} seconds.", "See `weir status`.") from None
+
+
+async def _attend(deployment: Deployment, steps: AsyncIterator[float], catalog: Catalog, progress: OnProgress) -> None:
+    clock = asyncio.get_running_loop().time
+    attended = clock()
+    async for done in steps:
+        workers = catalog.workers()
+        trouble = next(
+            (f", which is retrying ({w.troubles[deployment.id]})" for w in workers if deployment.id in w.troubles), ""
+        )
+        progress(f"Waiting for {deployment.name}{trouble}", done)
+        require_active(catalog.snapshot(), deployment)
+        attended = clock() if workers else attended
+        if clock() - attended > _NO_WORKER_SECONDS:
+            raise Unavailable(f"{deployment.name} is behind, and no worker is running.", "Start `weir serve`.")
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def require_active(snapshot: Snapshot, deployment: Deployment) -> None:
+    now = next((current for current in snapshot.live.values() if current.id == deployment.id), None)
+    if now is None:
+        raise Stopped(f"{deployment.name} was deleted or replaced before it caught up.")
+    if now.state != "active":
+        way_out = now.halt.reason if now.halt else f"Run `weir resume {now.name}`."
+        raise Stopped(f"{now.name} is {now.state}, so it won't catch up.", way_out)

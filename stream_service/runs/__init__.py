@@ -1,0 +1,1 @@
+"""Batch runs: starting them, their schedules and history, and vacuum."""

@@ -1,0 +1,61 @@
+"""Deletes the files of old versions, up to the oldest that a transform still needs."""
+
+from __future__ import annotations
+
+from batch.stores import maintenance
+from batch.stores.delta import Version
+from batch.stores.stores import Stores
+from stream_service.catalog.catalog import Catalog
+from stream_service.ingest.inputs import OnProgress
+from transform_core.errors import BadInput
+from transform_core.result import Result
+from transform_core.syntax.durations import duration_ms
+from transform_core.types import BIGINT, VARCHAR
+
+_COLUMNS = {
+    "table": VARCHAR,
+    **dict.fromkeys(("files_deleted", "bytes_freed", "oldest_version"), BIGINT),
+    "kept_for": VARCHAR,
+}
+
+
+def vacuum(name: str | None, keep: str, catalog: Catalog, stores: Stores, progress: OnProgress) -> Result:
+    try:
+        seconds = duration_ms(keep) / 1000
+    except ValueError as error:
+        raise BadInput(f"{keep!r} isn't a time to keep versions for.", f"Use {error}.") from None
+    snapshot, rows, notes = catalog.snapshot(), [], []
+    tables = [t for t in ([snapshot.table(name)] if name else snapshot.tables.values()) if not stores.connection_of(t)]
+    for number, table in enumerate(tables):
+        progress(f"Vacuuming {table.name}", number / len(tables))
+        claim = stores.claim_on(table)
+        if not claim.may_write(Version.unchecked(stores.lake, table)):
+            notes.append(
+                f"{table.name} was left alone: Weir didn't create it, and it wasn't adopted with `adopt = true`."
+            )
+            rows.append(dict(zip(_COLUMNS, (table.name, 0, 0, None, None), strict=True)))
+            continue
+        maintenance.compact(Version.latest(stores.lake, table), least=2)
+        # Opened first, so that a run which starts after the catalog is read can only use this version or a later one.
+        version = Version.latest(stores.lake, table)
+        needed, by = min(_needs(version, catalog), default=(None, None))
+        is_own = claim.created(version)
+        if version.delta and maintenance.retention_seconds(version, is_own) > seconds:
+            notes.append(f"{table.name} keeps old versions for longer than {keep}, by its {maintenance.RETENTION}.")
+        done = maintenance.vacuum(version, seconds, needed, is_own)
+        held = by if needed is not None and needed < version.mark[1] and done.oldest == max(needed, 0) else None
+        rows.append(dict(zip(_COLUMNS, (table.name, done.files, done.bytes, done.oldest, held), strict=True)))
+    return Result.of_rows(_COLUMNS, rows).noting(*notes)
+
+
+def _needs(version: Version, catalog: Catalog) -> list[tuple[int, str]]:
+    """The versions that transforms go on from, or are reading now."""
+    needs, table_id = [], version.table.id
+    for name, batch in catalog.snapshot().batches.items():
+        for run in catalog.history.find(1, transform=name):
+            for cursor in run.cursors.values():
+                needs += [(cursor.target[1], batch.name)] if cursor.target[0] == version.mark[0] else []
+                needs += [(cursor.sources[table_id][1], batch.name)] if table_id in cursor.sources else []
+            if run.state == "running" and table_id in run.versions:
+                needs.append((run.versions[table_id], batch.name))
+    return needs

@@ -1,0 +1,1 @@
+"""Typed expressions: operators, casts and functions."""

@@ -1,0 +1,149 @@
+"""CAST, with timestamps that honour their offset and numbers that never pass through a float."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from transform_core import types
+from transform_core.errors import Refused
+from transform_core.expressions import json_paths, json_sql, nested, text_casts
+from transform_core.expressions.expression import FAIL, Expr, apply, combine, derive, is_valid, probe, sql_type, text
+from transform_core.expressions.notes import Change, Doubt, inside_try
+from transform_core.types import NESTED, NUMBERS, TIMES, Column, Kind, Type
+
+_WHOLE_DIGITS = {Kind.INT: 10, Kind.BIGINT: 19}
+_KEEPS_TEXT = {(Kind.INT, Kind.BIGINT), *((kind, Kind.VARCHAR) for kind in (Kind.INT, Kind.BIGINT, Kind.DATE))}
+
+
+def cast(value: Expr, to: Type) -> Expr:
+    if _is_already(value, to):
+        return value if value.type == to else replace(value, type=to, is_local=None)
+    result = _cast(value, to)
+    if value.literal is not None and result.failures:
+        return _constant(value, result)
+    if {value.kind, to.kind} == TIMES:
+        return replace(result, floor_of=value)
+    return result.made_of(value) if (value.kind, to.kind) in _KEEPS_TEXT else result
+
+
+def try_cast(value: Expr, to: Type) -> Expr:
+    """NULL where the cast itself fails. A failure of its operand is still one."""
+    if _is_already(value, to):
+        return cast(value, to)
+    if value.kind == to.kind == Kind.ARRAY:
+        return nested.each(value, lambda element: try_cast(element, to.item))
+    if value.kind == Kind.VARCHAR and (cheaper := text_casts.try_from_text(value, to)):
+        return cheaper
+    return attempt(value, lambda operand: _cast(operand, to))
+
+
+def attempt(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """The changed value, or NULL where the change itself fails."""
+
+    def guarded(operand: Expr) -> Expr:
+        changed = change(operand)
+        is_native = changed.sql == f"CAST({operand.sql} AS {sql_type(changed.type)})"
+        sql = f"TRY_{changed.sql}" if is_native else f"TRY({changed.sql})"
+        return Expr(sql, changed.type, notes=inside_try(changed.notes))
+
+    if not value.failures:
+        return derive(value, guarded, shared=False)
+    result = guarded(value.standing_for("tried"))
+    return combine(f"list_transform([{value.sql}], lambda tried: {result.sql})[1]", result.type, [value, result])
+
+
+def _is_already(value: Expr, to: Type) -> bool:
+    """Whether the types differ at most in what their times are taken for."""
+    return value.type == to or (value.kind == to.kind and value.type.in_a_column == to.in_a_column)
+
+
+def _constant(literal: Expr, result: Expr) -> Expr:
+    """A cast of a literal is tried now, and so can't fail later."""
+    cause = f"{literal.literal!r} isn't a valid {result.type}"
+    if result.kind in NESTED and result.notes and not is_valid(result.sql):
+        return result.noting(Doubt(f"{cause}.", ""))
+    probe(result.sql, cause)
+    return Expr(result.sql, result.type).noting(*literal.notes, *result.notes)
+
+
+def whole_digits(type_: Type) -> int:
+    return _WHOLE_DIGITS.get(type_.kind, type_.precision - type_.scale)
+
+
+def _cast(value: Expr, to: Type) -> Expr:
+    source, target = value.kind, to.kind
+    if source == Kind.NULL:
+        return combine(f"CAST({value.sql} AS {sql_type(to)})", to, [value])
+    if source == Kind.JSON:
+        return _from_json(value, to)
+    if source == Kind.VARCHAR:
+        return _from_json(_cast(value, types.JSON), to) if target in NESTED else text_casts.from_text(value, to)
+    if target == Kind.JSON:
+        return json_sql.to_json(value)
+    if source == target == Kind.ARRAY:
+        # DuckDB's own cast of a list also fails on the elements of rows that were filtered out.
+        return nested.each(value, lambda element: cast(element, to.item))
+    if source == target == Kind.STRUCT and _names(value.type) == _names(to):
+        return _repack(value, to, nested.field)
+    if target == Kind.VARCHAR:
+        return json_sql.number_text(value)
+    if {source, target} <= {*NUMBERS, Kind.BOOLEAN} or {source, target} <= TIMES:
+        fails = "" if _fits(value.type, to) else f"it is out of range for {to}"
+        return apply(f"CAST({{0}} AS {to})", [value], to, fails)
+    way_out = "Use TO_TIMESTAMP(seconds), EPOCH_MS(…) or EPOCH(…)." if {source, target} & TIMES else ""
+    raise Refused(f"{value.type} can't be cast to {to}.", way_out)
+
+
+def _fits(source: Type, to: Type) -> bool:
+    if to.kind in (Kind.DOUBLE, Kind.BOOLEAN, Kind.DATE):
+        return True
+    if to.kind == Kind.DECIMAL and source.kind in NUMBERS - {Kind.DOUBLE}:
+        return whole_digits(source) <= whole_digits(to) and source.scale <= to.scale
+    return (source.kind, to.kind) == (Kind.INT, Kind.BIGINT)
+
+
+def _names(struct: Type) -> set[str]:
+    return {field.name.lower() for field in struct.fields}
+
+
+def _repack(value: Expr, to: Type, part: Callable[[Expr, str], Expr]) -> Expr:
+    def build(struct: Expr) -> Expr:
+        packed = nested.pack([(field.name, cast(part(struct, field.name), field.type)) for field in to.fields])
+        return combine(packed.sql, to, [packed])
+
+    return nested.unless_null(value, build)
+
+
+def _from_json(value: Expr, to: Type) -> Expr:
+    if to.kind == Kind.VARCHAR:
+        return combine(value.sql, to, [value])
+    if to.kind not in NESTED:
+        return cast(json_sql.as_text(value), to)
+    bracket, shape = ("[", "an array") if to.kind == Kind.ARRAY else ("{{", "an object")
+    check = (
+        f"CASE WHEN starts_with({{0}}, '{bracket}') THEN {{0}} WHEN {{0}} <> 'null' THEN {FAIL.format('VARCHAR')} END"
+    )
+    checked = apply(check, [value], types.JSON, f"the value isn't {shape}")
+
+    if to.kind == Kind.ARRAY:
+        return nested.each(json_sql.extract_all(checked, text("$[*]")), lambda element: _json_part(element, to.item))
+    whole = json_paths.whole_object()
+    document = apply(whole.document, [checked], types.JSON).noting(*whole.notes, Change.JSON_TO_NESTED)
+    by_name = {field.name: field for field in to.fields}
+    return _repack(document, to, lambda shared, name: _json_field(shared, by_name[name]))
+
+
+def _json_field(document: Expr, field: Column) -> Expr:
+    value = _json_part(json_sql.field(document, field.name), field.type)
+    if not field.not_null:
+        return value
+    template = f"CASE WHEN {{0}} IS NOT NULL THEN {{0}} WHEN {FAIL.format('BOOLEAN')} THEN NULL END"
+    return apply(template, [value], field.type, f"{field.name} is NOT NULL, and has no value")
+
+
+def _json_part(part: Expr, to: Type) -> Expr:
+    """An element or a field. As in a record, a string loses its quotes, and null is NULL."""
+    if to.kind == Kind.JSON:
+        return apply("nullif({0}, 'null')", [part], to).noting(Change.JSON_TO_NESTED)
+    return cast(json_sql.as_text(part) if to.kind == Kind.VARCHAR else part, to)

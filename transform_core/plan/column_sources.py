@@ -1,0 +1,64 @@
+"""Which objects' columns each value of a plan is computed from. Columns that only pick rows don't count."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from transform_core.expressions.expression import Expr, Slot
+from transform_core.objects import DataObject
+from transform_core.plan.relations import Lookup, Project, Relation, Scan, Union, Unnest
+from transform_core.plan.tables.relations import (
+    Aggregate,
+    Compare,
+    Hierarchy,
+    PythonCall,
+    TableScan,
+    Windowed,
+    in_order,
+)
+
+# Each is an object's name and a column's.
+Sources = frozenset[tuple[str, str]]
+
+
+def column_sources(roots: Iterable[Relation]) -> dict[Slot, Sources]:
+    found: dict[Slot, Sources] = {}
+    for step in in_order(roots):
+        if isinstance(step, Scan | TableScan):
+            found |= _own(step.stream if isinstance(step, Scan) else step.table, step.slots)
+        elif isinstance(step, Lookup):
+            found |= _own(step.scan.related.of, step.scan.slots)
+        else:
+            reads = _reads(step)
+            added = zip(step.slots[len(step.slots) - len(reads) :], reads, strict=True)
+            found |= {slot: frozenset().union(*(found[each] for each in read)) for slot, read in added}
+    return found
+
+
+def _own(of: DataObject, slots: Sequence[Slot]) -> dict[Slot, Sources]:
+    """A stream's metadata comes last, and from no column."""
+    columns = {slot: frozenset({(of.name, column.name)}) for slot, column in zip(slots, of.columns, strict=False)}
+    return dict.fromkeys(slots, frozenset()) | columns
+
+
+def _reads(step: Relation) -> Sequence[Sequence[Slot]]:
+    """For each of the slots that a step adds, which are its last."""
+    match step:
+        case Project():
+            return [value.reads for value in step.values]
+        case Union() | Compare():
+            return list(zip(*(inner.slots for inner in step.inputs), strict=True))
+        case Unnest():
+            return [*(array.reads for array in step.arrays), _all(step.arrays)]
+        case Aggregate() | Windowed():
+            keys = step.keys if isinstance(step, Aggregate) else ()
+            return [*(key.reads for key in keys), *(_all(call.operands) for call in step.calls)]
+        case Hierarchy():
+            return [_all([step.id, step.parent, step.label]), *[_all([step.id, step.parent])] * 2]
+        case PythonCall():
+            return [[slot for inner in step.inputs for slot in inner.slots]] * len(step.slots)
+    return []
+
+
+def _all(values: Iterable[Expr]) -> list[Slot]:
+    return [slot for value in values for slot in value.reads]

@@ -1,0 +1,56 @@
+"""Turns a join with a table, or with a stream that is named as a lookup, into a step over one record."""
+
+from __future__ import annotations
+
+from transform_core.errors import Refused, nearest
+from transform_core.expressions import conditions
+from transform_core.objects import Table, Transform
+from transform_core.plan.relations import Join, Lookup, LookupScan, Relation, joins_in
+
+
+def as_lookup(join: Join) -> Join | Lookup:
+    sides = [number for number, inner in enumerate(join.inputs) if isinstance(inner, LookupScan)]
+    if not sides:
+        return join
+    theirs, ours = sides[0], 1 - sides[0]
+    scan = join.inputs[theirs]
+    assert isinstance(scan, LookupScan)
+    name = scan.related.of.name
+    if len(sides) > 1:
+        raise Refused(
+            f"{name} is looked up for a record, and no stream comes before this join.", "Put the stream first."
+        )
+    if join.keeps_unmatched[theirs]:
+        cause = f"a lookup enriches records, so it can't give the rows of {name} that match none."
+        raise Refused(cause, f"Write FROM the stream LEFT JOIN {name}.")
+    # What can fail on a looked-up row is asked of each pair, so that the record can be blamed.
+    keys = tuple((pair[ours], pair[theirs]) for pair in join.keys)
+    others = [conditions.compare(left, "=", right) for left, right in (p for p in join.keys if p[theirs].failures)]
+    others += [join.condition] if join.condition else []
+    if all(key.failures for _, key in keys):
+        raise Refused(f"a lookup needs an equality whose side in {name} can't fail.", "Use a column, or TRY_CAST.")
+    condition = conditions.all_of(others) if others else None
+    return Lookup(join.slots, (join.inputs[ours],), scan, keys, condition, join.keeps_unmatched[ours])
+
+
+def check_lookups(transform: Transform, plan: Relation, join: Join | None) -> None:
+    looked_up = {each.id: each for each in transform.lookups}
+    for name in (name for name in transform.options.lookup if name not in looked_up):
+        raise Refused(
+            f"weir.lookup names {name}, which this statement doesn't join.",
+            nearest(name, [s.name for s in transform.sources]),
+        )
+    for each in (*transform.lookups, *filter(None, [transform.table])):
+        if isinstance(each, Table) and each.connection:
+            way_out = "Go through a table in the lake, with a batch transform between the two."
+            raise Refused(f"{each.name} is in a database, which a streaming transform can't use.", way_out)
+        if not isinstance(each, Table) and not each.key:
+            raise Refused(
+                f"a lookup sees current rows, and {each.name} has no key.", "Give it one, or join it as a stream."
+            )
+    if transform.target.id in looked_up:
+        raise Refused(f"a transform can't look up its own target: that is a cycle through {transform.target.name}.")
+    takes_back = join and not join.window and (any(join.keeps_unmatched) or any(s.key for s in transform.sources))
+    if takes_back and any(isinstance(step, Lookup) and join in joins_in(step) for step in plan.walk()):
+        cause = "this join can take a pair back, and a lookup after it might by then give another row."
+        raise Refused(cause, "Do the lookup before the join, in a CTE, or in a second transform.")

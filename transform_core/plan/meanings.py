@@ -1,0 +1,74 @@
+"""What a deploy should know of a compiled statement: its secrets, its doubts, and where its meaning has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from transform_core.expressions.expression import Expr, Slot, secrets_of
+from transform_core.expressions.notes import Change, Doubt
+from transform_core.formats.debezium import COARSER_UNITS
+from transform_core.formats.stream import checked_columns
+from transform_core.objects import Stream
+from transform_core.plan.relations import Lookup, Relation, Scan
+from transform_core.plan.tables.needs import evaluated, needed_slots
+from transform_core.types import Column, Kind
+
+# By step, the slots that something reads.
+Needs = Mapping[Relation, set[Slot]]
+
+
+def changed_meanings(roots: Sequence[Relation]) -> dict[str, str]:
+    """By id, a sentence for each change since version 0.1.0 that can give these relations other rows than before.
+
+    They are a streaming statement's `Compiled.plan`, or the relations of a batch plan's outputs.
+    """
+    needs = needed_slots(roots)
+    notes = {note for value in _live_values(needs) for note in value.notes}
+    notes.update(change for stream, read in _streams_read(needs) for change in _debezium_changes(stream, read))
+    return {change.id: change.value for change in Change if change in notes}
+
+
+def secrets_in(roots: Sequence[Relation]) -> list[str]:
+    """The names of those that computing the relations needs."""
+    return secrets_needed(needed_slots(roots))
+
+
+def secrets_needed(needs: Needs) -> list[str]:
+    return sorted({name for value in _live_values(needs) for name in secrets_of(value)})
+
+
+def doubts_in(roots: Sequence[Relation], constants: Iterable[Expr] = ()) -> list[Doubt]:
+    notes = (note for value in (*_live_values(needed_slots(roots)), *constants) for note in value.notes)
+    return list(dict.fromkeys(note for note in notes if isinstance(note, Doubt)))
+
+
+def _live_values(needs: Needs) -> Iterator[Expr]:
+    return (value for step, needed in needs.items() for _, value in evaluated(step, needed))
+
+
+def _streams_read(needs: Needs) -> Iterator[tuple[Stream, Collection[int]]]:
+    """Each with the positions of the columns that are read."""
+    for step, needed in needs.items():
+        if isinstance(step, Scan):
+            yield step.stream, [position for position, slot in enumerate(step.slots) if slot in needed]
+        elif isinstance(step, Lookup) and isinstance(related := step.scan.related.of, Stream):
+            yield related, step.scan.related.wanted
+
+
+def _debezium_changes(stream: Stream, read: Collection[int]) -> Iterator[Change]:
+    if stream.format != "debezium":
+        return
+    for position in checked_columns(stream, read):
+        column = stream.columns[position]
+        kind = _innermost(column)
+        if kind == Kind.DECIMAL and stream.decimal_encoding is None:
+            yield Change.DEBEZIUM_BASE64
+        if kind == Kind.TIMESTAMP and stream.epoch_unit in COARSER_UNITS and not column.epoch_unit:
+            yield Change.DEBEZIUM_EPOCH_UNIT
+        if kind in (Kind.VARCHAR, Kind.JSON, Kind.STRUCT) and (position in read or column.name in stream.key):
+            yield Change.DEBEZIUM_LOGICAL_TYPES
+
+
+def _innermost(column: Column) -> Kind:
+    """Its kind or, if it is an array, its elements'."""
+    return next(part.kind for part in column.type.walk() if part.kind != Kind.ARRAY)

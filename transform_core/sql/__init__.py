@@ -1,0 +1,1 @@
+"""A plan as DuckDB's SQL, and the session that runs it."""
