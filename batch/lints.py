@@ -9,11 +9,20 @@ from sqlglot import exp
 from transform_core.errors import Place, Refused
 from transform_core.expressions.conditions import all_of
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.plan.bind_expression import RESOLVED
-from transform_core.plan.relations import Filter, Join, Project, Relation, SemiJoin, Union
-from transform_core.plan.tables.bind import TableBinder
-from transform_core.plan.tables.grain import is_unique
-from transform_core.plan.tables.relations import Aggregate, TableScan, in_order
+from transform_core.plan.binding.expression import RESOLVED
+from transform_core.plan.binding.table_query import TableBinder
+from transform_core.plan.derive_keys import is_unique
+from transform_core.plan.relations import (
+    Aggregate,
+    Filter,
+    Join,
+    Project,
+    Relation,
+    SemiJoin,
+    TableScan,
+    Union,
+    in_order,
+)
 from transform_core.syntax.source import Source, Span, span_of
 
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod)

@@ -15,10 +15,9 @@ from batch.schedule import Schedule
 from transform_core.errors import Place, Refused
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import Table
-from transform_core.plan.meanings import changed_meanings, secrets_needed
-from transform_core.plan.relations import Relation
-from transform_core.plan.tables.needs import needed_slots
-from transform_core.plan.tables.relations import TableScan
+from transform_core.plan.audit import changed_meanings, secrets_needed
+from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.relations import Relation, TableScan
 from transform_core.secrets import fingerprint
 from transform_core.types import Column, Frozen
 

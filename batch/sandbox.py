@@ -22,7 +22,7 @@ from batch.stores.changes import aliases
 from batch.stores.lake import Lake
 from batch.stores.stores import Stores
 from transform_core.objects import Table
-from transform_core.plan.tables.needs import needed_slots
+from transform_core.plan.prune_columns import needed_slots
 from transform_core.result import Result
 from transform_core.types import Column
 

@@ -12,15 +12,14 @@ from batch.plan import Mode, Output
 from transform_core.errors import Refused, nearest
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import Table
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.bind_query import Selection
-from transform_core.plan.relations import Relation
-from transform_core.plan.scope import Scope
-from transform_core.plan.select_list import Item
-from transform_core.plan.tables.bind import TableBinder
-from transform_core.plan.tables.grain import missing_from_key
-from transform_core.plan.tables.relations import Aggregate, TableScan, in_order
-from transform_core.plan.target import fit_item
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.binding.query import Selection
+from transform_core.plan.binding.scope import Scope
+from transform_core.plan.binding.select_list import Item
+from transform_core.plan.binding.table_query import TableBinder
+from transform_core.plan.binding.target import fit_item
+from transform_core.plan.derive_keys import missing_from_key
+from transform_core.plan.relations import Aggregate, Relation, TableScan, in_order
 from transform_core.syntax.source import Source, Span, placed
 
 # `keep`, or each column's name and value.

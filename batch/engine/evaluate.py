@@ -20,16 +20,20 @@ from batch.engine.sources import Source
 from batch.engine.steps import select, write_step
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import Slot
-from transform_core.plan.meanings import secrets_needed
-from transform_core.plan.relations import Filter, Join, Project, Relation, Union
-from transform_core.plan.tables.needs import evaluated
-from transform_core.plan.tables.relations import (
+from transform_core.plan.audit import secrets_needed
+from transform_core.plan.prune_columns import evaluated
+from transform_core.plan.relations import (
     Aggregate,
-    Given,
+    Filter,
     Hierarchy,
+    Join,
+    Materialized,
+    OverWindow,
+    Project,
     PythonCall,
+    Relation,
     TableScan,
-    Windowed,
+    Union,
     in_order,
 )
 from transform_core.secrets import require_secrets
@@ -106,7 +110,7 @@ class Evaluation:
         if isinstance(step, TableScan):
             columns = (f"v{index} AS {slot.id}" for index, slot in enumerate(step.slots) if slot in needed)
             return _Rows(select(columns, f"({self._scanner(step).query(session)})"))
-        if isinstance(step, Given):
+        if isinstance(step, Materialized):
             return _Rows(step.sql)
         inputs = [self._done[inner] for inner in step.inputs]
         queries = [rows.sql for rows in inputs]
@@ -153,7 +157,7 @@ class Evaluation:
 
 def _is_checked_first(step: Relation) -> bool:
     """The others compute at the top of their query, where just their own rows arrive, and look only once they fail."""
-    return not isinstance(step, Project | Aggregate | Windowed)
+    return not isinstance(step, Project | Aggregate | OverWindow)
 
 
 def _is_cheap(step: Relation, needed: Collection[Slot]) -> bool:

@@ -9,8 +9,8 @@ from batch.engine.session import Session
 from batch.engine.steps import joined, safe
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import Expr, Slot
+from transform_core.plan.prune_columns import evaluated
 from transform_core.plan.relations import Filter, Join, Relation
-from transform_core.plan.tables.needs import evaluated
 from transform_core.sql.render import failure_of
 from transform_core.types import quote_text
 

@@ -20,7 +20,7 @@ from batch.engine.steps import select
 from batch.files.json_file import is_json
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import Slot
-from transform_core.plan.tables.relations import PythonCall
+from transform_core.plan.relations import PythonCall
 from transform_core.types import NUMBERS, TIMES, Kind, Type
 
 _POLL_SECONDS = 0.1

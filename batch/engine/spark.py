@@ -30,10 +30,23 @@ from batch.stores.lake import Lake
 from transform_core.errors import RunFailed, Unavailable
 from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.limits import MIB
-from transform_core.plan.meanings import secrets_needed
-from transform_core.plan.relations import Filter, Join, Project, Relation, Union, Unnest
-from transform_core.plan.tables.needs import live_calls, shared_partition
-from transform_core.plan.tables.relations import Aggregate, Call, Compare, Given, TableScan, Windowed, in_order
+from transform_core.plan.audit import secrets_needed
+from transform_core.plan.prune_columns import live_calls, shared_partition
+from transform_core.plan.relations import (
+    Aggregate,
+    Call,
+    Filter,
+    Join,
+    Materialized,
+    OverWindow,
+    Project,
+    Relation,
+    SetOperation,
+    TableScan,
+    Union,
+    Unnest,
+    in_order,
+)
 from transform_core.secrets import require_secrets
 
 _PIECE_BYTES = 32 * MIB
@@ -110,7 +123,7 @@ class SparkEvaluation:
         for each in (each for each in in_order([step], self._done.__contains__) if each not in self._done):
             rows = self._done[each] = self._spread(each)
             if each in self._reused and not all(
-                isinstance(s, TableScan | Given) or _only_renames(s) for s in in_order([each])
+                isinstance(s, TableScan | Materialized) or _only_renames(s) for s in in_order([each])
             ):
                 self._spark.kept.append(rows.persist(StorageLevel.DISK_ONLY))
 
@@ -134,7 +147,7 @@ class SparkEvaluation:
     def _spread(self, step: Relation) -> RDD:
         if isinstance(step, TableScan):
             return self._scan(step)
-        if isinstance(step, Given):
+        if isinstance(step, Materialized):
             return self._pieces(select((slot.id for slot in step.slots if slot in self._needs[step]), f"({step.sql})"))
         failures, work = self._failures, self._work(step)
         inputs = [self._done[inner] for inner in step.inputs]
@@ -143,7 +156,7 @@ class SparkEvaluation:
                 return inputs[0].flatMap(lambda table: work.attempt([table], failures))
             case Union(distinct=False):
                 return self._spark.context.union([self._branch(step, number) for number in range(len(inputs))])
-            case Join(inputs=(_, Given() as small), keeps_unmatched=(_, False)):
+            case Join(inputs=(_, Materialized() as small), keeps_unmatched=(_, False)):
                 sent = self._spark.context.broadcast(self._session.table(small.sql))
                 return inputs[0].flatMap(lambda table: work.attempt([table, sent.value], failures))
             case Aggregate() if combining := self._combining(step):
@@ -237,11 +250,11 @@ def _together_by(step: Relation, needed: Collection[Slot]) -> list[Sequence[Expr
     match step:
         case Aggregate():
             return [step.keys]
-        case Windowed():
+        case OverWindow():
             return [shared_partition(step, needed) or ()]
         case Join():
             return [[pair[side] for pair in step.keys] for side in (0, 1)]
-        case Union() | Compare():
+        case Union() | SetOperation():
             return [list(map(read, inner.slots)) for inner in step.inputs]
     return [() for _ in step.inputs]
 

@@ -14,14 +14,13 @@ from batch.engine.sources import Source
 from batch.engine.steps import safe, select
 from transform_core.errors import RunFailed, WeirError
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.plan.relations import Relation
-from transform_core.plan.tables.relations import Given
+from transform_core.plan.relations import Materialized, Relation
 from transform_core.sql.engine import EvaluationError
 
 
 @dataclass(frozen=True)
 class Work:
-    """A step whose inputs are Given, each as the table `input{position}`."""
+    """A step whose inputs are Materialized, each as the table `input{position}`."""
 
     step: Relation
     needs: dict[Relation, set[Slot]]
@@ -59,5 +58,5 @@ def split(table: pa.Table, keys: Sequence[Expr], count: int, every: bool) -> Ite
             yield number, table.take(rows)
 
 
-def placeholder(inner: Relation, number: int) -> Given:
-    return Given(inner.slots, (), f"FROM input{number}")
+def placeholder(inner: Relation, number: int) -> Materialized:
+    return Materialized(inner.slots, (), f"FROM input{number}")

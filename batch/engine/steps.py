@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from transform_core.expressions.expression import Expr, Slot, sql_type
-from transform_core.plan.relations import Filter, Join, Project, Relation, SemiJoin, Union, Unnest
-from transform_core.plan.tables.needs import evaluated, live_calls
-from transform_core.plan.tables.relations import Aggregate, Call, Compare, Limit, Windowed
+from transform_core.plan.prune_columns import evaluated, live_calls
+from transform_core.plan.relations import (
+    Aggregate,
+    Call,
+    Filter,
+    Join,
+    Limit,
+    OverWindow,
+    Project,
+    Relation,
+    SemiJoin,
+    SetOperation,
+    Union,
+    Unnest,
+)
 from transform_core.sql.render import tried
 
 
@@ -26,7 +38,7 @@ def write_step(step: Relation, needed: Collection[Slot], inputs: Sequence[str]) 
             return select(kept, joined(step, inputs))
         case Unnest():
             return select(kept, f"({_unnest(step, needed, rows)})")
-        case Union() | Compare():
+        case Union() | SetOperation():
             branches = (
                 select(
                     [
@@ -38,7 +50,7 @@ def write_step(step: Relation, needed: Collection[Slot], inputs: Sequence[str]) 
                 )
                 for inner, sql in zip(step.inputs, inputs, strict=True)
             )
-            stacked = f" {step.operator if isinstance(step, Compare) else 'UNION ALL'} ".join(
+            stacked = f" {step.operator if isinstance(step, SetOperation) else 'UNION ALL'} ".join(
                 f"({b})" for b in branches
             )
             return f"SELECT {'DISTINCT ' * (isinstance(step, Union) and step.distinct)}* FROM ({stacked})"
@@ -47,7 +59,7 @@ def write_step(step: Relation, needed: Collection[Slot], inputs: Sequence[str]) 
             calls = [typed(_call(call, ()), slot) for slot, call in live_calls(step, needed)]
             positions = ", ".join(str(number + 1) for number in range(len(keys)))
             return select([*keys, *calls], rows) + f" GROUP BY {positions or '()'}"
-        case Windowed():
+        case OverWindow():
             calls = [typed(_call(call, step.ties), slot) for slot, call in live_calls(step, needed)]
             return select([*(slot.id for slot in step.inputs[0].slots if slot in needed), *calls], rows)
         case Limit():

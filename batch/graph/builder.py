@@ -10,11 +10,11 @@ from sqlglot import exp
 from batch.graph.document import Entry
 from transform_core.errors import Refused
 from transform_core.expressions.expression import Expr
-from transform_core.plan.bind_expression import DECLARED
+from transform_core.plan.binding.expression import DECLARED
+from transform_core.plan.binding.scope import Scope, Visible
+from transform_core.plan.binding.select_list import check_names_differ
+from transform_core.plan.binding.table_query import TableBinder
 from transform_core.plan.relations import Relation
-from transform_core.plan.scope import Scope, Visible
-from transform_core.plan.select_list import check_names_differ
-from transform_core.plan.tables.bind import TableBinder
 from transform_core.syntax.source import Source, placed
 
 Fields = dict[str, Entry]

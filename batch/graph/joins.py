@@ -9,9 +9,8 @@ from sqlglot import exp
 
 from batch.graph.builder import Builder, Fields, call, column, named, table
 from batch.graph.document import Entry
-from transform_core.plan.relations import Join, Relation, Union
-from transform_core.plan.tables.grain import is_unique
-from transform_core.plan.tables.relations import TableScan, in_order
+from transform_core.plan.derive_keys import is_unique
+from transform_core.plan.relations import Join, Relation, TableScan, Union, in_order
 
 _SIDES = {"inner": None, "left": "LEFT", "right": "RIGHT", "full": "FULL", "lookup": "LEFT"}
 _LEFT, _RIGHT = "the left side", "the right side"

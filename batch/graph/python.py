@@ -6,8 +6,7 @@ import ast
 
 from batch.graph.builder import Builder, Fields
 from transform_core.errors import BadInput
-from transform_core.plan.relations import Relation
-from transform_core.plan.tables.relations import PythonCall
+from transform_core.plan.relations import PythonCall, Relation
 from transform_core.syntax.durations import duration_ms
 
 _DEFAULT_SECONDS = 600

@@ -10,8 +10,8 @@ from sqlglot import exp
 from batch.graph.builder import Builder, Fields, column, declared_as, named, table
 from batch.graph.document import Entry
 from transform_core.errors import Refusals, Refused, collecting
+from transform_core.plan.binding.grouping import aggregates_among
 from transform_core.plan.relations import Relation
-from transform_core.plan.tables.grouping import aggregates_among
 
 Formula = tuple[Entry, exp.Expr]
 

@@ -12,9 +12,8 @@ from transform_core.errors import Refusals, Refused, collecting
 from transform_core.expressions.casts import cast
 from transform_core.expressions.conditions import comparable
 from transform_core.expressions.expression import Slot
-from transform_core.plan.relations import Relation
-from transform_core.plan.tables.grouping import aggregates_among
-from transform_core.plan.tables.relations import Hierarchy
+from transform_core.plan.binding.grouping import aggregates_among
+from transform_core.plan.relations import Hierarchy, Relation
 from transform_core.syntax.source import placed
 from transform_core.types import Kind
 

@@ -10,7 +10,7 @@ from transform_core.errors import BadInput, Refused, collecting, nearest
 from transform_core.expressions.casts import cast
 from transform_core.expressions.expression import NULL, Expr
 from transform_core.expressions.notes import Doubt, placed_at
-from transform_core.plan.bind_expression import literal_text
+from transform_core.plan.binding.expression import literal_text
 from transform_core.syntax.source import placed
 from transform_core.types import Type
 

@@ -13,8 +13,21 @@ from batch.engine.steps import safe, select, typed
 from batch.incremental.feed import Unfit
 from batch.incremental.push_down_keys import Restrictor
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.plan.relations import Filter, Join, Project, Relation, SemiJoin, Union, Unnest
-from transform_core.plan.tables.relations import Aggregate, Compare, Hierarchy, TableScan, Windowed, in_order
+from transform_core.plan.relations import (
+    Aggregate,
+    Filter,
+    Hierarchy,
+    Join,
+    OverWindow,
+    Project,
+    Relation,
+    SemiJoin,
+    SetOperation,
+    TableScan,
+    Union,
+    Unnest,
+    in_order,
+)
 from transform_core.types import Kind
 
 
@@ -56,7 +69,7 @@ class Tracer:
         match step:
             case Join():
                 return self._keep([q for side in (0, 1) for q in self._join(step, side, wanted)], wanted)
-            case Union() | Compare():
+            case Union() | SetOperation():
                 stacked = (
                     select(
                         (
@@ -86,11 +99,11 @@ class Tracer:
                 return self._both_versions(
                     step, inner, step.keys, [Expr(s.id, s.type, (s,)) for s in step.slots[: len(step.keys)]], wanted
                 )
-            case Windowed() if inner and (keys := self._new.partition_of(step)) != []:
+            case OverWindow() if inner and (keys := self._new.partition_of(step)) != []:
                 if keys is None or set(wanted) <= {key.slot for key in keys}:
                     return inner
                 return self._both_versions(step, inner, keys, keys, wanted)
-        what = {Windowed: "a window over all rows", Hierarchy: "a hierarchy"}.get(type(step), "LIMIT")
+        what = {OverWindow: "a window over all rows", Hierarchy: "a hierarchy"}.get(type(step), "LIMIT")
         raise Unfit(f"any change can move any row of {what}")
 
     def _extend(self, inner: Touched, values: Mapping[Slot, str]) -> Touched:
@@ -106,7 +119,12 @@ class Tracer:
         return self._keep([select((s.id for s in wanted), f"({select(['*', *columns], f'({inner.rows})')})")], wanted)
 
     def _both_versions(
-        self, step: Aggregate | Windowed, inner: Touched, values: Sequence[Expr], at: Sequence[Expr], wanted: list[Slot]
+        self,
+        step: Aggregate | OverWindow,
+        inner: Touched,
+        values: Sequence[Expr],
+        at: Sequence[Expr],
+        wanted: list[Slot],
     ) -> Touched:
         """What the touched groups gave before, and what they give now."""
         if any(
@@ -170,7 +188,7 @@ def _asked(step: Relation, wanted: set[Slot], inner: Relation, restrictor: Restr
     """What must be known of an input's changed rows."""
     values: Iterable[Expr] = ()
     match step:
-        case Union() | Compare():
+        case Union() | SetOperation():
             return {old for new, old in zip(step.slots, inner.slots, strict=True) if new in wanted}
         case Project():
             values = (value for slot, value in zip(step.slots, step.values, strict=True) if slot in wanted)
@@ -179,7 +197,7 @@ def _asked(step: Relation, wanted: set[Slot], inner: Relation, restrictor: Restr
         case Aggregate():
             by_keys = wanted <= set(step.slots[: len(step.keys)])
             values = (key for slot, key in zip(step.slots, step.keys, strict=False) if slot in wanted or not by_keys)
-        case Windowed() if (keys := restrictor.partition_of(step)) is not None:
+        case OverWindow() if (keys := restrictor.partition_of(step)) is not None:
             return {slot for key in keys for slot in key.reads}
         case Join():
             values = (key for pair in step.keys for key in pair)

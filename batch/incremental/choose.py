@@ -19,9 +19,8 @@ from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import read
-from transform_core.plan.relations import Relation
-from transform_core.plan.tables.needs import needed_slots
-from transform_core.plan.tables.relations import PythonCall
+from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.relations import PythonCall, Relation
 from transform_core.sql.engine import EvaluationError
 
 # Below this many rows either way takes a moment. Above it, following more than these shares costs more than it saves.

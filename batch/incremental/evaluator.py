@@ -13,9 +13,8 @@ from batch.incremental.feed import Feed
 from batch.plan import BatchPlan, Node
 from batch.stores.delta import Mark, Version
 from transform_core.objects import Table
-from transform_core.plan.relations import Relation
-from transform_core.plan.tables.needs import needed_slots
-from transform_core.plan.tables.relations import Given, TableScan, in_order
+from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.relations import Materialized, Relation, TableScan, in_order
 
 
 class Evaluator:
@@ -74,8 +73,8 @@ class Evaluator:
             self.advance(evaluation, step)
         return f"FROM {self.session.keep(evaluation.rows(root))[0]}"
 
-    def stored(self, step: Relation, root: Relation) -> Given:
-        given = Given(step.slots, (), self.store(root))
+    def stored(self, step: Relation, root: Relation) -> Materialized:
+        given = Materialized(step.slots, (), self.store(root))
         self.copy(step, given)
         return given
 

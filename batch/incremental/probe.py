@@ -10,9 +10,8 @@ from batch.engine.steps import safe
 from batch.stores.delta import Bounds
 from transform_core import types
 from transform_core.expressions.expression import Expr, Slot, read
-from transform_core.plan.relations import Filter, Relation, SemiJoin
-from transform_core.plan.tables.grain import recoverable
-from transform_core.plan.tables.relations import Given
+from transform_core.plan.derive_keys import recoverable
+from transform_core.plan.relations import Filter, Materialized, Relation, SemiJoin
 from transform_core.types import quote_text
 
 _ORDERED = {*types.INTEGERS, *types.TIMES}
@@ -97,7 +96,7 @@ class Probe:
                 for part, slot in zip(equal, slots, strict=True)
             )
             reads = (*slots, *(slot for part in equal for slot in part.value.reads))
-            stored = Given(slots, (), f"SELECT {columns} FROM {self.tuples.table}")
+            stored = Materialized(slots, (), f"SELECT {columns} FROM {self.tuples.table}")
             condition = Expr(" AND ".join(tests), types.BOOLEAN, reads)
             yield SemiJoin(rows.slots, (rows, stored), (), (False, False), condition, None, anti=False)
 

@@ -14,9 +14,21 @@ from batch.incremental.evaluator import Evaluator
 from batch.incremental.feed import Unfit
 from batch.incremental.probe import Part, Probe, Tuples
 from transform_core.expressions.expression import Expr, read
-from transform_core.plan.relations import Filter, Join, Project, Relation, Union, Unnest
-from transform_core.plan.tables.needs import shared_partition
-from transform_core.plan.tables.relations import Aggregate, Compare, Given, TableScan, Windowed, in_order
+from transform_core.plan.prune_columns import shared_partition
+from transform_core.plan.relations import (
+    Aggregate,
+    Filter,
+    Join,
+    Materialized,
+    OverWindow,
+    Project,
+    Relation,
+    SetOperation,
+    TableScan,
+    Union,
+    Unnest,
+    in_order,
+)
 
 _VISITS_PER_STEP = 8
 
@@ -52,7 +64,7 @@ class Restrictor:
         parts = (Part(value, name) for value, name in zip(at, names, strict=True) if value.reads)
         return Probe(Tuples(session, table), tuple(parts))
 
-    def partition_of(self, step: Windowed) -> list[Expr] | None:
+    def partition_of(self, step: OverWindow) -> list[Expr] | None:
         return shared_partition(step, self._evaluator.plan.needs[step])
 
     def fetch(self, step: Relation, probe: Probe) -> str:
@@ -70,9 +82,9 @@ class Restrictor:
                 probes = [probe.through(dict(zip(step.slots, step.values, strict=True)))]
             case Aggregate():
                 probes = [probe.through(dict(zip(step.slots, step.keys, strict=False)))]
-            case Union() | Compare():
+            case Union() | SetOperation():
                 probes = [probe.through(dict(zip(step.slots, map(read, i.slots), strict=True))) for i in step.inputs]
-            case Windowed():
+            case OverWindow():
                 if (keys := self.partition_of(step)) is not None:
                     return self._windowed(step, keys, probe)
                 probes = [probe.within(step.inputs[0].slots)]
@@ -83,7 +95,7 @@ class Restrictor:
         inputs = tuple(map(self.restrict, step.inputs, probes))
         return self._evaluator.copy(step, inputs=inputs), all(len(each.parts) == len(probe.parts) for each in probes)
 
-    def _windowed(self, step: Windowed, keys: Sequence[Expr], probe: Probe) -> tuple[Relation, bool]:
+    def _windowed(self, step: OverWindow, keys: Sequence[Expr], probe: Probe) -> tuple[Relation, bool]:
         (inner,) = step.inputs
         pushed = probe.within([key.slot for key in keys if key.slot])
         is_exact = len(pushed.parts) == len(probe.parts)
@@ -100,7 +112,7 @@ class Restrictor:
             rows = self.fetch(step.inputs[side], own)
             keys = [[pair[number] for pair in step.keys] for number in (side, other)]
             inputs = {
-                side: self._evaluator.copy(step.inputs[side], Given(step.inputs[side].slots, (), rows)),
+                side: self._evaluator.copy(step.inputs[side], Materialized(step.inputs[side].slots, (), rows)),
                 other: self.restrict(step.inputs[other], self.probe_of(rows, keys[0], keys[1], nulls=False)),
             }
             keeps = tuple(step.keeps_unmatched[number] and number == side for number in (0, 1))

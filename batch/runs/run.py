@@ -25,7 +25,7 @@ from batch.stores.delta import Version
 from batch.stores.stores import Stores
 from transform_core.errors import RunFailed
 from transform_core.objects import Table
-from transform_core.plan.tables.relations import in_order
+from transform_core.plan.relations import in_order
 
 
 class Run:

@@ -19,7 +19,7 @@ from stream_service.deploy.feeders import run_by_schedule_of
 from stream_service.settings import Settings
 from transform_core.errors import WeirError
 from transform_core.expressions.notes import Change
-from transform_core.plan import meanings
+from transform_core.plan import audit
 from transform_core.plan.relations import Relation
 
 _NEED_A_SETTING = (Change.DEBEZIUM_BASE64, Change.DEBEZIUM_EPOCH_UNIT)
@@ -63,16 +63,16 @@ def _way_on(deployed: Deployment | BatchVersion) -> str:
 
 
 def _of_statement(roots: Sequence[Relation]) -> Iterator[str]:
-    yield from meanings.changed_meanings(roots).values()
+    yield from audit.changed_meanings(roots).values()
     # Whether a variable is set here is nobody's business.
-    for doubt in (doubt for doubt in meanings.doubts_in(roots) if not doubt.variable or doubt.variable.isupper()):
+    for doubt in (doubt for doubt in audit.doubts_in(roots) if not doubt.variable or doubt.variable.isupper()):
         yield f"It goes on as it did, but as a new statement it would be refused: {doubt.cause} {doubt.way_out}"
 
 
 def _of_streaming(deployment: Deployment) -> Iterator[str]:
     compiled = deployment.plan().compiled
     yield from _of_statement([compiled.plan])
-    if not meanings.changed_meanings([compiled.plan]).keys().isdisjoint(change.id for change in _NEED_A_SETTING):
+    if not audit.changed_meanings([compiled.plan]).keys().isdisjoint(change.id for change in _NEED_A_SETTING):
         yield "It pauses at the first such record. Declare that before a rebuild, which would leave those rows out."
     if compiled.join and any(key.failures for pair in compiled.join.keys[1:] for key in pair):
         yield (

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from batch.plan import BatchPlan
 from transform_core.errors import Refusals, Refused
 from transform_core.expressions.notes import Doubt
-from transform_core.plan.meanings import doubts_in
+from transform_core.plan.audit import doubts_in
 from transform_core.secrets import variable_of
 from transform_core.syntax.source import Source
 

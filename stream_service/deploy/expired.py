@@ -30,7 +30,7 @@ from stream_service.streaming.simulation import Simulation
 from stream_service.streaming.state.stores import RocksStore
 from transform_core.errors import Refused
 from transform_core.objects import Stream
-from transform_core.plan.meanings import secrets_in
+from transform_core.plan.audit import secrets_in
 
 # It is given an activity, and the fraction done.
 OnProgress = Callable[[str, float], None]

@@ -18,8 +18,8 @@ from stream_service.deploy.in_place import with_settings
 from stream_service.deploy.units import Unit, read_units
 from transform_core.errors import BadInput, Place, Refusals, Refused, collecting
 from transform_core.objects import DataObject, Stream, Table, Transform, streams_among, tables_among
+from transform_core.plan.audit import doubts_in, secrets_in
 from transform_core.plan.compile import Compiled, compile_statement, recompile, statement_of
-from transform_core.plan.meanings import doubts_in, secrets_in
 from transform_core.syntax.definitions import declared_columns, define_stream, define_table
 from transform_core.syntax.names import objects_read
 from transform_core.syntax.options import read_options

@@ -16,13 +16,13 @@ from stream_service.kafka.topic_checks import CheckTopics
 from stream_service.streaming.lookups import StreamRows, TableRows
 from transform_core.errors import Unavailable
 from transform_core.objects import Stream
-from transform_core.plan.relations import Related
+from transform_core.plan.relations import LookupTable
 
 
 class Lookups:
     """One for all of a transform's tasks on a worker."""
 
-    def __init__(self, related: Sequence[Related], stores: Stores, deployment: Deployment) -> None:
+    def __init__(self, related: Sequence[LookupTable], stores: Stores, deployment: Deployment) -> None:
         self._deployment = deployment
         self._tables = [TableRows(each, stores) for each in related if not isinstance(each.of, Stream)]
         self._streams = {each.of.topic: StreamRows(each) for each in related if isinstance(each.of, Stream)}

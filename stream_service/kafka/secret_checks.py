@@ -7,7 +7,7 @@ from stream_service.catalog.models import Deployment
 from stream_service.kafka.ways_out import start_again
 from stream_service.streaming.plan import Plan
 from transform_core.errors import Stopped
-from transform_core.plan.meanings import secrets_in
+from transform_core.plan.audit import secrets_in
 from transform_core.secrets import fingerprint, variable_of
 
 

@@ -10,7 +10,7 @@ from batch.plan import BatchPlan
 from stream_service.catalog.snapshot import Snapshot
 from transform_core.errors import NotFound, nearest
 from transform_core.objects import DataObject
-from transform_core.plan.tables.relations import TableScan, in_order
+from transform_core.plan.relations import TableScan, in_order
 
 # A box is its kind and its name.
 Box = tuple[str, str]

@@ -10,8 +10,8 @@ from batch.plan import BatchTransform
 from stream_service.catalog.models import BatchVersion, Deployment
 from stream_service.catalog.snapshot import Snapshot
 from transform_core.objects import DataObject, Transform
-from transform_core.plan.column_sources import column_sources
 from transform_core.plan.compile import recompile
+from transform_core.plan.trace_columns import column_sources
 
 
 @dataclass(frozen=True, order=True)

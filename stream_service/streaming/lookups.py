@@ -11,13 +11,13 @@ from stream_service.streaming.records import Records
 from transform_core.errors import Unavailable
 from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream, Table
-from transform_core.plan.relations import Related
+from transform_core.plan.relations import LookupTable
 
 _MOST_CHUNKS = 32
 
 
 class TableRows:
-    def __init__(self, related: Related, stores: Stores) -> None:
+    def __init__(self, related: LookupTable, stores: Stores) -> None:
         assert isinstance(related.of, Table)
         self._related, self._table, self._stores = related, related.of, stores
         self._mark: Mark | None = None
@@ -44,7 +44,7 @@ class TableRows:
 class StreamRows:
     """A record that doesn't fit the checked columns withdraws its key's row, as it does from any keyed source."""
 
-    def __init__(self, related: Related) -> None:
+    def __init__(self, related: LookupTable) -> None:
         assert isinstance(related.of, Stream)
         self._related, self._codec = related, StreamCodec(related.of, related.wanted)
         self._new: list[pa.Table] = []

@@ -13,9 +13,9 @@ from stream_service.streaming.join.match import Match
 from stream_service.streaming.records import CANDIDATES, JOIN, SINK, TARGET, Operator, Surroundings, source_channel
 from stream_service.streaming.reshape import AppendRows, DiffRows, OfferRows
 from transform_core.objects import Stream
+from transform_core.plan.audit import secrets_in
 from transform_core.plan.check_keys import keys_cannot_collide
 from transform_core.plan.compile import Compiled
-from transform_core.plan.meanings import secrets_in
 from transform_core.plan.relations import Join
 from transform_core.secrets import require_secrets
 

@@ -20,7 +20,7 @@ from stream_service.streaming.records import TARGET, Entry, Operator, Records, S
 from stream_service.streaming.state.state import State
 from stream_service.streaming.state.stores import MemoryStore, Store
 from transform_core.objects import Stream, Table
-from transform_core.plan.relations import Related
+from transform_core.plan.relations import LookupTable
 from transform_core.result import Result
 
 # A stream's id, or a transform's id and one of its own channels.
@@ -58,8 +58,8 @@ class Simulation:
         self._new_store = new_store
         self._sinks = {t.target.id: Sink(stores, t, t.id) for t in transforms if t.table and stores}
         self._copied = dict.fromkeys(self._sinks, 0)
-        self._lookups: dict[Related, TableRows | StreamRows] = {}
-        self._looked_up: defaultdict[tuple[Related, int], int] = defaultdict(int)
+        self._lookups: dict[LookupTable, TableRows | StreamRows] = {}
+        self._looked_up: defaultdict[tuple[LookupTable, int], int] = defaultdict(int)
         self._batch_size = batch_size
         self._shuffle = shuffle
         self._partitions = {name: (partitions or {}).get(name, 1) for name in streams}
@@ -163,7 +163,7 @@ class Simulation:
                 self._sinks[name].copy(new.keys.to_pylist(), new.values.to_pylist(), start, new.end)
                 self._copied[name] = new.end
 
-    def _refresh(self, related: Related) -> None:
+    def _refresh(self, related: LookupTable) -> None:
         if related not in self._lookups:
             is_table = self._stores and isinstance(related.of, Table)
             self._lookups[related] = (

@@ -11,8 +11,7 @@ from stream_service.streaming.plan import plan_transform
 from stream_service.streaming.simulation import Simulation
 from tests.unit.running import project_of
 from transform_core.errors import RunFailed
-from transform_core.plan.relations import Join
-from transform_core.plan.tables.relations import in_order
+from transform_core.plan.relations import Join, in_order
 
 DEFINITIONS = "CREATE {0} a (id INT PRIMARY KEY, k INT, x VARCHAR); CREATE {0} b (id INT PRIMARY KEY, k INT, y INT);"
 JOINED = "SELECT a.id, COALESCE(b.id, 0) AS other FROM a {} JOIN b ON a.k = b.k AND CAST(a.x AS INT) = b.y"

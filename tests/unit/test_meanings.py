@@ -10,7 +10,7 @@ from tests.batch.evaluating import Tables, graph
 from tests.unit.running import compiled, exact, play, project_of
 from transform_core.errors import Refused
 from transform_core.objects import Transform
-from transform_core.plan.meanings import changed_meanings
+from transform_core.plan.audit import changed_meanings
 from transform_core.syntax.definitions import write_definition
 from transform_core.syntax.source import Source
 

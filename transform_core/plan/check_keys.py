@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import combinations, takewhile
 
 from transform_core.objects import Transform
+from transform_core.plan.derive_keys import missing_from_key
 from transform_core.plan.lineage import Branch, Escaped, Form, Origin, Trace, branches
 from transform_core.plan.relations import Relation, joins_in
-from transform_core.plan.tables.grain import missing_from_key
 from transform_core.syntax.statements import Statement
 
 

@@ -9,11 +9,11 @@ from sqlglot import exp
 
 from transform_core.errors import nearest
 from transform_core.objects import DataObject, Stream, Table, Transform
-from transform_core.plan.bind_query import QueryBinder, Selection
+from transform_core.plan.binding.query import QueryBinder, Selection
+from transform_core.plan.binding.target import filled_columns, fit_to_target, infer_columns
 from transform_core.plan.check_keys import check_keys
-from transform_core.plan.lookups import check_lookups
-from transform_core.plan.relations import Join, Related, Relation, Scan, joins_in, related_in
-from transform_core.plan.target import filled_columns, fit_to_target, infer_columns
+from transform_core.plan.plan_lookups import check_lookups
+from transform_core.plan.relations import Join, LookupTable, Relation, Scan, joins_in, related_in
 from transform_core.sql.engine import EvaluationError
 from transform_core.sql.join_programs import JoinPrograms
 from transform_core.sql.program import Program
@@ -36,7 +36,7 @@ class Compiled:
     join: Join | None
 
     @property
-    def related(self) -> list[Related]:
+    def related(self) -> list[LookupTable]:
         return related_in(self.plan)
 
 

@@ -1,15 +1,16 @@
-"""A query's plan: a tree of steps, each of which turns one input row into some number of rows."""
+"""A query's plan: a graph of relations, in which one can feed many."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.objects import DataObject, Stream
+from transform_core.objects import DataObject, Stream, Table
+from transform_core.types import Type
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ class Union(Relation):
 
 
 @dataclass(frozen=True)
-class Window:
+class IntervalBound:
     """Rows can match only if `right - left` is within these microseconds. Each slot is a stream's time column."""
 
     left: Slot
@@ -84,7 +85,7 @@ class Join(Relation):
     keeps_unmatched: tuple[bool, bool]
     # What else a pair must meet. An inner join leaves that to a Filter.
     condition: Expr | None
-    window: Window | None
+    window: IntervalBound | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,7 @@ class SemiJoin(Join):
     anti: bool
 
 
-class Related:
+class LookupTable:
     """What lookups read of a table or a keyed stream. Whoever runs the plan keeps `rows` current."""
 
     def __init__(self, of: DataObject) -> None:
@@ -111,7 +112,7 @@ class Related:
 class LookupScan(Relation):
     """It stands in a plan only until its join becomes a Lookup."""
 
-    related: Related
+    related: LookupTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +128,118 @@ class Lookup(Relation):
     keeps_unmatched: bool
 
 
-def related_in(plan: Relation) -> list[Related]:
+@dataclass(frozen=True)
+class Call:
+    """An aggregate or window function. `{0}`, `{1}`, … stand for its operands.
+
+    `{ties}` ends an ORDER BY with its step's `ties`, so that equal rows can't come in another order each run.
+    """
+
+    template: str
+    operands: tuple[Expr, ...]
+    type: Type
+    # For ROW_NUMBER, what its numbers are unique within.
+    numbers_within: tuple[Expr, ...] | None = None
+    partition: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class TableScan(Relation):
+    table: Table
+
+
+@dataclass(frozen=True, eq=False)
+class Materialized(Relation):
+    """Rows that a run has already computed: a query with its slots' ids for names."""
+
+    sql: str
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate(Relation):
+    """Its keys' slots, then its calls'."""
+
+    keys: tuple[Expr, ...]
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class OverWindow(Relation):
+    """The input's slots, then its calls'."""
+
+    calls: tuple[Call, ...]
+    ties: tuple[Slot, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Limit(Relation):
+    """`order` is a Call whose template is the ORDER BY list."""
+
+    order: Call
+    count: int | None
+    offset: int
+    ties: tuple[Slot, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class SetOperation(Relation):
+    """EXCEPT or INTERSECT, perhaps with ALL."""
+
+    operator: str
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy(Relation):
+    """The input's slots, then each row's path from its root, its depth, and its root's id."""
+
+    id: Expr
+    parent: Expr
+    label: Expr
+    separator: str
+
+
+@dataclass(frozen=True, eq=False)
+class PythonCall(Relation):
+    code: str
+    file: str
+    function: str
+    seconds: float
+
+
+def related_in(plan: Relation) -> list[LookupTable]:
     return list({relation.scan.related: None for relation in plan.walk() if isinstance(relation, Lookup)})
 
 
 def joins_in(plan: Relation) -> list[Join]:
     """A CTE's join counts once, however often the CTE is used."""
     return list({relation: None for relation in plan.walk() if isinstance(relation, Join)})
+
+
+def ties_of(rows: Relation) -> tuple[Slot, ...]:
+    """What tells its rows apart: a key, where one has plainly come through, and otherwise all its columns."""
+    chain = [rows]
+    while isinstance(chain[-1], Project | Filter | OverWindow):
+        chain.append(chain[-1].inputs[0])
+    key: list[Slot | None] = [None]
+    if isinstance(base := chain[-1], Aggregate):
+        key = list(base.slots[: len(base.keys)])
+    elif isinstance(base, TableScan) and base.table.key:
+        key = [base.slots[base.table.columns.index(column)] for column in base.table.key_columns]
+    for step in (step for step in reversed(chain) if isinstance(step, Project)):
+        passed = {value.slot: slot for slot, value in zip(step.slots, step.values, strict=True) if value.slot}
+        key = [slot and passed.get(slot) for slot in key]
+    return rows.slots if None in key else tuple(filter(None, key))
+
+
+def in_order(roots: Iterable[Relation], stop_at: Callable[[Relation], bool] = lambda _: False) -> list[Relation]:
+    """Each step once, after its inputs. Those of a step to stop at are left out."""
+    done: dict[Relation, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        relation, is_ready = pending.pop()
+        if is_ready:
+            done[relation] = None
+        elif relation not in done:
+            pending.append((relation, True))
+            pending += [] if stop_at(relation) else [(inner, False) for inner in reversed(relation.inputs)]
+    return list(done)

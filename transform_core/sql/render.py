@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from transform_core.expressions.expression import Expr, Slot, sql_type, text
-from transform_core.plan.relations import Filter, Lookup, Project, Related, Relation, Union, Unnest
+from transform_core.plan.relations import Filter, Lookup, LookupTable, Project, Relation, Union, Unnest
 from transform_core.types import VARCHAR, quote_text
 
 _CARRIED = "_record, _now"
@@ -202,7 +202,7 @@ def _constants(branch: Relation) -> list[str | None]:
     return [value.sql if value.sql == text(str(value.literal)).sql else None for value in branch.values]
 
 
-def related_name(related: Related) -> str:
+def related_name(related: LookupTable) -> str:
     return f"related_{related.of.id.encode().hex()}"
 
 

@@ -10,7 +10,7 @@ from stream_service.streaming.bundles import Watermark
 from stream_service.streaming.join.layout import NEVER, SIDES, TIME_BYTES, time_bytes, time_of
 from stream_service.streaming.records import Surroundings, source_channel
 from transform_core.plan.compile import Compiled
-from transform_core.plan.relations import Window
+from transform_core.plan.relations import IntervalBound
 from transform_core.sql.join_programs import JoinPrograms
 
 _WATERMARKS = b"w"
@@ -19,7 +19,9 @@ _BY_TIME = b"x"
 
 
 class Windows:
-    def __init__(self, window: Window, compiled: Compiled, programs: JoinPrograms, surroundings: Surroundings) -> None:
+    def __init__(
+        self, window: IntervalBound, compiled: Compiled, programs: JoinPrograms, surroundings: Surroundings
+    ) -> None:
         self._state = surroundings.state
         # By side, how much later than its own row's the other side's times can be.
         self.reach = ((window.least, window.most), (-window.most, -window.least))

@@ -13,9 +13,9 @@ from transform_core.errors import Refused, nearest
 from transform_core.expressions.coercion import unify
 from transform_core.expressions.expression import Expr, probe, secrets_of, sql_type
 from transform_core.expressions.functions.signature import constant
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.tables.aggregates import Measure, bind_aggregate, is_aggregate, order_by
-from transform_core.plan.tables.relations import Call
+from transform_core.plan.binding.aggregates import Measure, bind_aggregate, is_aggregate, order_by
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.relations import Call
 
 _RANKS = {"ROW_NUMBER": types.BIGINT, "RANK": types.BIGINT, "DENSE_RANK": types.BIGINT, "NTILE": types.BIGINT}
 _RANKS |= {"PERCENT_RANK": types.DOUBLE, "CUME_DIST": types.DOUBLE}

@@ -14,11 +14,11 @@ from transform_core.expressions.casts import cast
 from transform_core.expressions.coercion import unify
 from transform_core.expressions.expression import NULL, Expr, Slot, read
 from transform_core.objects import METADATA, DataObject, Stream
-from transform_core.plan.bind_expression import UNNESTS, ExpressionBinder
-from transform_core.plan.bind_join import Side, bind_join
-from transform_core.plan.relations import Filter, LookupScan, Project, Related, Relation, Scan, Union, Unnest
-from transform_core.plan.scope import Scope, Visible
-from transform_core.plan.select_list import Item, bind_select_list, check_names_differ
+from transform_core.plan.binding.expression import UNNESTS, ExpressionBinder
+from transform_core.plan.binding.join import Side, bind_join
+from transform_core.plan.binding.scope import Scope, Visible
+from transform_core.plan.binding.select_list import Item, bind_select_list, check_names_differ
+from transform_core.plan.relations import Filter, LookupScan, LookupTable, Project, Relation, Scan, Union, Unnest
 from transform_core.syntax.source import Source, placed
 from transform_core.types import Kind, Type
 
@@ -44,7 +44,7 @@ class QueryBinder:
         self._source = source
         self._objects = objects
         self._lookups = lookups
-        self._related: dict[str, Related] = {}
+        self._related: dict[str, LookupTable] = {}
         self._numbers = count()
 
     def query(self, node: exp.Expr, ctes: Ctes) -> Selection:
@@ -122,7 +122,7 @@ class QueryBinder:
     def _scan(self, node: exp.Table, stream: DataObject) -> Side:
         columns = self._columns_of(node, stream)
         if not isinstance(stream, Stream) or stream.id in self._lookups:
-            related = self._related.setdefault(stream.id, Related(stream))
+            related = self._related.setdefault(stream.id, LookupTable(stream))
             return LookupScan(tuple(column.slot for column in columns), (), related), columns
         columns += [
             Visible(node.alias_or_name, self.slot(column.name, column.type), hidden=True) for column in METADATA

@@ -8,8 +8,8 @@ from sqlglot import exp
 
 from transform_core.expressions.expression import Slot, secrets_of
 from transform_core.objects import Stream
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.relations import Project, Relation, Scan, Union, Window
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.relations import IntervalBound, Project, Relation, Scan, Union
 from transform_core.sql.engine import Engine, EvaluationError
 from transform_core.types import Kind
 
@@ -18,7 +18,9 @@ _DAY = 86_400_000_000
 Sum = tuple[list[tuple[Slot, int]], int, int]
 
 
-def find_window(terms: Sequence[exp.Expr], binder: ExpressionBinder, left: Relation, right: Relation) -> Window | None:
+def find_interval_bound(
+    terms: Sequence[exp.Expr], binder: ExpressionBinder, left: Relation, right: Relation
+) -> IntervalBound | None:
     """None unless both sides' declared time columns are bounded against each other, above and below."""
     bounds: dict[tuple[Slot, Slot], list[int]] = {}
     for smaller, larger in (pair for term in terms for pair in _orderings(term)):
@@ -30,7 +32,7 @@ def find_window(terms: Sequence[exp.Expr], binder: ExpressionBinder, left: Relat
     for (on_right, on_left), most in bounds.items():
         timed = timed_stream(left, on_left) and timed_stream(right, on_right)
         if timed and (on_left, on_right) in bounds:
-            return Window(on_left, on_right, -min(bounds[on_left, on_right]), min(most))
+            return IntervalBound(on_left, on_right, -min(bounds[on_left, on_right]), min(most))
     return None
 
 

@@ -13,17 +13,16 @@ from transform_core.errors import Refused, nearest
 from transform_core.expressions.expression import Expr, read
 from transform_core.expressions.functions.signature import constant
 from transform_core.objects import DataObject, Table
-from transform_core.plan.bind_expression import GIVEN, ExpressionBinder
-from transform_core.plan.bind_join import Side, bind_join, terms_of
-from transform_core.plan.bind_query import Ctes, QueryBinder, Selection
-from transform_core.plan.relations import Filter, Join, Relation, Union
-from transform_core.plan.scope import Scope
-from transform_core.plan.select_list import Item, bind_select_list
-from transform_core.plan.tables import windows
-from transform_core.plan.tables.aggregates import is_aggregate, order_by
-from transform_core.plan.tables.grouping import Grouping, aggregates_in, windows_in
-from transform_core.plan.tables.order_joins import filtered
-from transform_core.plan.tables.relations import Call, Compare, Limit, TableScan, ties_of
+from transform_core.plan.binding import windows
+from transform_core.plan.binding.aggregates import is_aggregate, order_by
+from transform_core.plan.binding.expression import GIVEN, ExpressionBinder
+from transform_core.plan.binding.grouping import Grouping, aggregates_in, windows_in
+from transform_core.plan.binding.join import Side, bind_join, terms_of
+from transform_core.plan.binding.query import Ctes, QueryBinder, Selection
+from transform_core.plan.binding.scope import Scope
+from transform_core.plan.binding.select_list import Item, bind_select_list
+from transform_core.plan.order_joins import filtered
+from transform_core.plan.relations import Call, Filter, Join, Limit, Relation, SetOperation, TableScan, Union, ties_of
 from transform_core.syntax.allowed import check_allowed
 from transform_core.syntax.source import Source, placed
 
@@ -95,7 +94,7 @@ class TableBinder(QueryBinder):
         if isinstance(node, exp.Except | exp.Intersect):
             both = self._union(node, self._with(node, ctes))
             operator = f"{node.key.upper()}{'' if node.args.get('distinct') else ' ALL'}"
-            selection = Selection(Compare(both.input.slots, both.input.inputs, operator), both.items)
+            selection = Selection(SetOperation(both.input.slots, both.input.inputs, operator), both.items)
         else:
             selection = super().query(node, ctes)
         return selection if isinstance(node, exp.Select) else self._limit(node, selection, None)

@@ -16,7 +16,7 @@ from transform_core.expressions.functions.arrays import array_of
 from transform_core.expressions.functions.hashes import HASHES
 from transform_core.expressions.functions.signature import Argument
 from transform_core.expressions.notes import Doubt, placed_at, unread_variables
-from transform_core.plan.scope import Scope
+from transform_core.plan.binding.scope import Scope
 from transform_core.syntax.allowed import needs_all_rows
 from transform_core.syntax.source import Source, placed
 from transform_core.syntax.type_names import read_cast_type, read_type

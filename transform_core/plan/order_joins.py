@@ -13,8 +13,7 @@ from itertools import chain
 from transform_core import types
 from transform_core.expressions.conditions import compare
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.plan.relations import Filter, Join, Relation, SemiJoin, Unnest
-from transform_core.plan.tables.relations import in_order
+from transform_core.plan.relations import Filter, Join, Relation, SemiJoin, Unnest, in_order
 
 # A condition, and its text.
 Term = tuple[Expr, str]

@@ -6,14 +6,19 @@ from collections.abc import Iterable, Sequence
 
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import DataObject
-from transform_core.plan.relations import Lookup, Project, Relation, Scan, Union, Unnest
-from transform_core.plan.tables.relations import (
+from transform_core.plan.relations import (
     Aggregate,
-    Compare,
     Hierarchy,
+    Lookup,
+    OverWindow,
+    Project,
     PythonCall,
+    Relation,
+    Scan,
+    SetOperation,
     TableScan,
-    Windowed,
+    Union,
+    Unnest,
     in_order,
 )
 
@@ -46,11 +51,11 @@ def _reads(step: Relation) -> Sequence[Sequence[Slot]]:
     match step:
         case Project():
             return [value.reads for value in step.values]
-        case Union() | Compare():
+        case Union() | SetOperation():
             return list(zip(*(inner.slots for inner in step.inputs), strict=True))
         case Unnest():
             return [*(array.reads for array in step.arrays), _all(step.arrays)]
-        case Aggregate() | Windowed():
+        case Aggregate() | OverWindow():
             keys = step.keys if isinstance(step, Aggregate) else ()
             return [*(key.reads for key in keys), *(_all(call.operands) for call in step.calls)]
         case Hierarchy():

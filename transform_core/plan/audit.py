@@ -9,8 +9,8 @@ from transform_core.expressions.notes import Change, Doubt
 from transform_core.formats.debezium import COARSER_UNITS
 from transform_core.formats.stream import checked_columns
 from transform_core.objects import Stream
+from transform_core.plan.prune_columns import evaluated, needed_slots
 from transform_core.plan.relations import Lookup, Relation, Scan
-from transform_core.plan.tables.needs import evaluated, needed_slots
 from transform_core.types import Column, Kind
 
 # By step, the slots that something reads.

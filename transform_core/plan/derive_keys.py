@@ -10,14 +10,22 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count
 
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.plan.relations import Filter, Join, Lookup, Project, Relation, Scan, SemiJoin, Union, Unnest
-from transform_core.plan.tables.relations import (
+from transform_core.plan.relations import (
     Aggregate,
-    Compare,
+    Filter,
+    Join,
     Limit,
+    Lookup,
+    OverWindow,
+    Project,
     PythonCall,
+    Relation,
+    Scan,
+    SemiJoin,
+    SetOperation,
     TableScan,
-    Windowed,
+    Union,
+    Unnest,
     in_order,
 )
 
@@ -74,7 +82,7 @@ def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rul
 
 
 def _starts_afresh(step: Relation) -> bool:
-    return isinstance(step, Aggregate | PythonCall | Compare)
+    return isinstance(step, Aggregate | PythonCall | SetOperation)
 
 
 def _of(use: int, facts: Iterable[Fact]) -> list[Fact]:
@@ -88,7 +96,7 @@ def _identity(step: Relation, identities: dict[Relation, dict[Fact, None]]) -> l
             return [slot for slot, column in zip(step.slots, source.columns, strict=False) if column.name in source.key]
         case Aggregate():
             return [slot for slot, key in zip(step.slots, step.keys, strict=False) if key.reads]
-        case TableScan() | Scan() | PythonCall() | Compare():
+        case TableScan() | Scan() | PythonCall() | SetOperation():
             return [step]
     inputs = step.inputs[:1] if isinstance(step, SemiJoin) else step.inputs
     return [*(fact for inner in inputs for fact in identities[inner]), *[step] * isinstance(step, Union | Unnest)]
@@ -113,7 +121,7 @@ def _rules(step: Relation, identities: dict[Relation, dict[Fact, None]], loosely
         case Join() | Lookup():
             pairs = (*step.keys, *(step.condition.equates if step.condition else ()))
             yield from _equalities(pairs, loosely and not _is_on_streams(step))
-        case Windowed():
+        case OverWindow():
             for slot, call in zip(step.slots[-len(step.calls) :], step.calls, strict=True):
                 if call.numbers_within is not None:
                     yield [slot, *(column for key in call.numbers_within for column in key.reads)], identity
@@ -139,8 +147,8 @@ def _reads_window(step: Filter) -> bool:
     """Whether the condition depends on a window function's result."""
     wanted: set[Slot] = set(step.condition.reads)
     inner = step.inputs[0]
-    while isinstance(inner, Project | Filter | Windowed):
-        if isinstance(inner, Windowed) and wanted & set(inner.slots[-len(inner.calls) :]):
+    while isinstance(inner, Project | Filter | OverWindow):
+        if isinstance(inner, OverWindow) and wanted & set(inner.slots[-len(inner.calls) :]):
             return True
         if isinstance(inner, Project):
             wanted = {

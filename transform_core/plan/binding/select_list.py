@@ -10,8 +10,8 @@ from sqlglot import exp
 from transform_core.errors import UnknownColumn, nearest
 from transform_core.expressions import nested
 from transform_core.expressions.expression import Expr, read
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.scope import Scope
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.binding.scope import Scope
 from transform_core.syntax.source import Source, placed
 from transform_core.types import Kind
 

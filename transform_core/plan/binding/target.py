@@ -9,9 +9,9 @@ from transform_core.errors import Refused, nearest
 from transform_core.expressions.coercion import assign
 from transform_core.expressions.expression import NULL
 from transform_core.objects import DataObject
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.scope import Scope
-from transform_core.plan.select_list import Item, check_names_differ
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.binding.scope import Scope
+from transform_core.plan.binding.select_list import Item, check_names_differ
 from transform_core.syntax.source import Source, placed
 from transform_core.syntax.statements import Statement
 from transform_core.syntax.type_names import check_distinct

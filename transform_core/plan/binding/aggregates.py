@@ -14,8 +14,8 @@ from transform_core.expressions.casts import cast, whole_digits
 from transform_core.expressions.coercion import number
 from transform_core.expressions.conditions import boolean, choose, comparable
 from transform_core.expressions.expression import NULL, Expr, apply, text
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.tables.relations import Call
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.relations import Call
 from transform_core.types import MAX_PRECISION, NUMBERS, TIMES, Kind, Type
 
 _STATISTICS = {"STDDEV": "stddev_samp", "STDDEV_SAMP": "stddev_samp", "STDDEV_POP": "stddev_pop"}

@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.plan.relations import Filter, Join, Lookup, Project, Relation, Union, Unnest
-from transform_core.plan.tables.relations import (
+from transform_core.plan.relations import (
     Aggregate,
     Call,
-    Compare,
+    Filter,
     Hierarchy,
+    Join,
     Limit,
+    Lookup,
+    OverWindow,
+    Project,
     PythonCall,
-    Windowed,
+    Relation,
+    SetOperation,
+    Union,
+    Unnest,
     in_order,
 )
 
@@ -26,15 +32,15 @@ def needed_slots(
     for root in () if at_least else roots:
         needs[root].update(root.slots)
     for step, own in reversed(needs.items()):
-        if isinstance(step, Compare) or (isinstance(step, Union) and step.distinct):
+        if isinstance(step, SetOperation) or (isinstance(step, Union) and step.distinct):
             own.update(step.slots)
         wanted = own.union(*(value.reads for _, value in evaluated(step, own)))
         if isinstance(step, Limit) or (
-            isinstance(step, Windowed) and any("{ties}" in c.template for _, c in live_calls(step, own))
+            isinstance(step, OverWindow) and any("{ties}" in c.template for _, c in live_calls(step, own))
         ):
             wanted.update(step.ties)
         for inner in step.inputs:
-            if isinstance(step, Union | Compare):
+            if isinstance(step, Union | SetOperation):
                 needs[inner].update(old for new, old in zip(step.slots, inner.slots, strict=True) if new in own)
             else:
                 needs[inner].update(inner.slots if isinstance(step, PythonCall) else wanted.intersection(inner.slots))
@@ -57,7 +63,7 @@ def evaluated(step: Relation, needed: Collection[Slot]) -> list[tuple[str, Expr]
         case Join() | Lookup():
             values = [*(key for pair in step.keys for key in pair), *([step.condition] if step.condition else [])]
             return [("the join's condition", value) for value in values]
-        case Aggregate() | Windowed():
+        case Aggregate() | OverWindow():
             operands = (operand for _, call in live_calls(step, needed) for operand in call.operands)
             return [("", value) for value in (*(step.keys if isinstance(step, Aggregate) else ()), *operands)]
         case Limit():
@@ -67,12 +73,12 @@ def evaluated(step: Relation, needed: Collection[Slot]) -> list[tuple[str, Expr]
     return []
 
 
-def live_calls(step: Aggregate | Windowed, needed: Collection[Slot]) -> list[tuple[Slot, Call]]:
+def live_calls(step: Aggregate | OverWindow, needed: Collection[Slot]) -> list[tuple[Slot, Call]]:
     pairs = zip(step.slots[len(step.slots) - len(step.calls) :], step.calls, strict=True)
     return [(slot, call) for slot, call in pairs if slot in needed or any(value.failures for value in call.operands)]
 
 
-def shared_partition(step: Windowed, needed: Collection[Slot]) -> list[Expr] | None:
+def shared_partition(step: OverWindow, needed: Collection[Slot]) -> list[Expr] | None:
     """What all its live calls are partitioned by: rows that differ in that never affect each other.
 
     None if no call is live, so that it only passes its rows on.

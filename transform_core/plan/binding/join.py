@@ -9,11 +9,11 @@ from sqlglot import exp
 
 from transform_core.expressions import conditions, functions
 from transform_core.expressions.expression import NULL, Expr, Slot, read
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.lookups import as_lookup
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.binding.interval_bound import find_interval_bound
+from transform_core.plan.binding.scope import Scope, Visible
+from transform_core.plan.plan_lookups import as_lookup
 from transform_core.plan.relations import Filter, Join, LookupScan, Project, Relation, SemiJoin
-from transform_core.plan.scope import Scope, Visible
-from transform_core.plan.time_bound import find_window
 from transform_core.syntax.source import Source, placed
 from transform_core.types import Type
 
@@ -43,7 +43,7 @@ def bind_join(
     keeps = (node.side in ("LEFT", "FULL"), node.side in ("RIGHT", "FULL"))
     condition = conditions.all_of(others) if others else None
     window = (
-        find_window(terms, binder, left[0], right[0])
+        find_interval_bound(terms, binder, left[0], right[0])
         if streams and not any(isinstance(s[0], LookupScan) for s in (left, right))
         else None
     )

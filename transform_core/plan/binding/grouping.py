@@ -11,13 +11,12 @@ from sqlglot import exp
 from transform_core.errors import Refused
 from transform_core.expressions.conditions import comparable
 from transform_core.expressions.expression import Expr, Slot, read
-from transform_core.plan.bind_expression import ExpressionBinder
-from transform_core.plan.relations import Relation
-from transform_core.plan.scope import Scope
-from transform_core.plan.select_list import bind_select_list
-from transform_core.plan.tables import windows
-from transform_core.plan.tables.aggregates import Measure, bind_aggregate, is_aggregate
-from transform_core.plan.tables.relations import Aggregate, Call, Windowed, ties_of
+from transform_core.plan.binding import windows
+from transform_core.plan.binding.aggregates import Measure, bind_aggregate, is_aggregate
+from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.binding.scope import Scope
+from transform_core.plan.binding.select_list import bind_select_list
+from transform_core.plan.relations import Aggregate, Call, OverWindow, Relation, ties_of
 from transform_core.syntax.source import Source, placed
 from transform_core.types import Type
 
@@ -90,7 +89,7 @@ class Grouping:
         # The select list is next, where an item sees only those before it.
         self._scope.aliases.clear()
         return lambda relation: (
-            Windowed((*relation.slots, *slots), (relation,), calls, ties_of(relation)) if calls else relation
+            OverWindow((*relation.slots, *slots), (relation,), calls, ties_of(relation)) if calls else relation
         )
 
     def require_grouped(self, values: Sequence[Expr], relation: Relation, node: exp.Expr) -> None:
