@@ -19,8 +19,8 @@ from stream_service.kafka.connection import Connection
 from stream_service.kafka.local import LocalBroker
 from stream_service.kafka.pack import pack
 from stream_service.kafka.writer import Writer
-from stream_service.streaming.partitioning import by_key
-from stream_service.streaming.records import Send
+from stream_service.kafka.partitioning import by_key
+from stream_service.kafka.records import Send
 
 TARGET = "out"
 

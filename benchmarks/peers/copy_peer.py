@@ -10,7 +10,7 @@ from stream_service.kafka.connection import Connection
 from stream_service.kafka.pack import pack
 from stream_service.kafka.reader import PartitionReader
 from stream_service.kafka.writer import Writer
-from stream_service.streaming.records import Accepts, Send
+from stream_service.kafka.records import Accepts, Send
 from stream_service.worker.allocator import keep_freed_memory
 
 

@@ -11,9 +11,9 @@ from pydantic import AliasChoices, Field
 
 from batch.plan import BatchTransform, Footprint
 from batch.stores.claims import Claim
-from stream_service.streaming.plan import Plan, plan_transform
-from stream_service.streaming.records import CANDIDATES, SINK, TARGET, source_channel
-from stream_service.streaming.state.state import FORMAT_VERSION
+from stream_service.planner.plan import Plan, plan_transform
+from stream_service.kafka.records import CANDIDATES, SINK, TARGET, source_channel
+from stream_service.state.state import FORMAT_VERSION
 from transform_core.objects import Stream, Table, Transform
 from transform_core.plan.compile import Compiled, recompile
 from transform_core.types import Frozen

@@ -30,12 +30,12 @@ from stream_service.deploy.succession import NewTransform, Succession
 from stream_service.kafka.claims import is_claim_on, make_claim
 from stream_service.kafka.cluster import Cluster, Topic
 from stream_service.kafka.protocol import Config
-from stream_service.kafka.sink import drain
-from stream_service.kafka.tasks import fence_tasks
-from stream_service.kafka.topics import all_topics, internal_topics, stream_config
+from stream_service.runtime.table_sink import drain
+from stream_service.runtime.tasks import fence_tasks
+from stream_service.runtime.topics import all_topics, internal_topics, stream_config
 from stream_service.settings import Settings
-from stream_service.streaming.plan import plan_transform
-from stream_service.streaming.records import PROBLEMS, TARGET, source_channel
+from stream_service.planner.plan import plan_transform
+from stream_service.kafka.records import PROBLEMS, TARGET, source_channel
 from transform_core.errors import Unavailable, WeirError
 from transform_core.objects import Stream
 

@@ -21,13 +21,13 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.succession import NewTransform
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_range, read_topic
-from stream_service.kafka.rebuild import read_target
-from stream_service.kafka.tasks import is_rebuilding, progress_of
-from stream_service.streaming.elect import Elect
-from stream_service.streaming.plan import Plan
-from stream_service.streaming.records import TARGET
-from stream_service.streaming.simulation import Simulation
-from stream_service.streaming.state.stores import RocksStore
+from stream_service.runtime.rebuild import read_target
+from stream_service.runtime.tasks import is_rebuilding, progress_of
+from stream_service.operators.materialize import Elect
+from stream_service.planner.plan import Plan
+from stream_service.kafka.records import TARGET
+from stream_service.runtime.simulation import Simulation
+from stream_service.state.stores import RocksStore
 from transform_core.errors import Refused
 from transform_core.objects import Stream
 from transform_core.plan.audit import secrets_in

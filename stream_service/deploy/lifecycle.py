@@ -13,11 +13,11 @@ from stream_service.deploy.skipping import skip
 from stream_service.deploy.upgrade import upgrade
 from stream_service.kafka.claims import is_claimed_by_others
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.sink import drain
-from stream_service.kafka.tasks import fence_tasks
-from stream_service.kafka.topics import internal_topics
+from stream_service.runtime.table_sink import drain
+from stream_service.runtime.tasks import fence_tasks
+from stream_service.runtime.topics import internal_topics
 from stream_service.settings import Settings
-from stream_service.streaming.records import POSITIONS, PROBLEMS, SINK
+from stream_service.kafka.records import POSITIONS, PROBLEMS, SINK
 from transform_core.errors import Refused
 
 

@@ -7,7 +7,7 @@ from stream_service.deploy.rules import Changes
 from stream_service.deploy.succession import NewTransform
 from stream_service.deploy.targets import follows_rows
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.ways_out import can_go_on_without, start_again
+from stream_service.runtime.ways_out import can_go_on_without, start_again
 from transform_core.errors import Refused
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.rules import Changes
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.topic_checks import config_command
+from stream_service.runtime.topic_checks import config_command
 from transform_core.errors import Refused
 from transform_core.objects import Stream
 

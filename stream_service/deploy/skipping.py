@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment, channel_of
 from stream_service.kafka.cluster import Cluster, Topic
-from stream_service.kafka.positions import commit_position, read_positions
-from stream_service.kafka.tasks import fence_tasks, start_of, tasks_of
-from stream_service.kafka.topic_checks import loss_of
-from stream_service.kafka.topics import internal_topics
-from stream_service.kafka.ways_out import can_go_on_without, can_skip, read_topics, start_again
+from stream_service.runtime.positions import commit_position, read_positions
+from stream_service.runtime.tasks import fence_tasks, start_of, tasks_of
+from stream_service.runtime.topic_checks import loss_of
+from stream_service.runtime.topics import internal_topics
+from stream_service.runtime.ways_out import can_go_on_without, can_skip, read_topics, start_again
 from stream_service.kafka.writer import Writer
-from stream_service.streaming.records import POSITIONS, PROBLEMS, SINK
+from stream_service.kafka.records import POSITIONS, PROBLEMS, SINK
 from transform_core.errors import Refused
 
 # Fields of a deployment, with their new values.

@@ -7,7 +7,7 @@ from difflib import unified_diff
 from typing import Literal
 
 from stream_service.catalog.models import Deployment
-from stream_service.streaming.plan import Plan
+from stream_service.planner.plan import Plan
 from transform_core.errors import Place, Refused
 from transform_core.objects import Transform
 

@@ -9,7 +9,7 @@ from stream_service.deploy.succession import NewTransform, Succession
 from stream_service.kafka.claims import is_claimed_by_others
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import holds_records
-from stream_service.kafka.topic_checks import policy_fault
+from stream_service.runtime.topic_checks import policy_fault
 from transform_core.errors import Refused
 
 

@@ -11,13 +11,13 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.changed_meanings import changed_meanings
 from stream_service.kafka.claims import make_claim
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.positions import commit_position, read_positions
-from stream_service.kafka.tasks import tasks_of
-from stream_service.kafka.topics import all_topics, internal_topics
+from stream_service.runtime.positions import commit_position, read_positions
+from stream_service.runtime.tasks import tasks_of
+from stream_service.runtime.topics import all_topics, internal_topics
 from stream_service.kafka.writer import Writer
 from stream_service.settings import Settings
-from stream_service.streaming.bundles import MESSAGE_BYTES
-from stream_service.streaming.records import POSITIONS, PROBLEMS
+from stream_service.runtime.exchange import MESSAGE_BYTES
+from stream_service.kafka.records import POSITIONS, PROBLEMS
 from transform_core.errors import Refused
 
 # No topic has this id, so whatever later takes a missing one's name is a namesake.

@@ -20,8 +20,8 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import describe
 from stream_service.kafka.pack import pack
 from stream_service.kafka.writer import Writer
-from stream_service.streaming.intake import Intake
-from stream_service.streaming.records import FRAMING_BYTES
+from stream_service.runtime.intake import Intake
+from stream_service.kafka.records import FRAMING_BYTES
 from transform_core.errors import Refused, Unavailable
 
 # `unchecked` reads a file as usual, but sends its bad rows too.

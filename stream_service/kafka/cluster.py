@@ -16,7 +16,7 @@ from stream_service.kafka import protocol
 from stream_service.kafka.client import Client
 from stream_service.kafka.connection import REQUEST_SECONDS, Connection, check, retrying
 from stream_service.kafka.protocol import Config
-from stream_service.streaming.records import Accepts
+from stream_service.kafka.records import Accepts
 from transform_core.errors import Unavailable
 
 _EARLIEST, _LATEST = -2, -1

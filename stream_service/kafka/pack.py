@@ -12,7 +12,7 @@ import pyarrow as pa
 from aiokafka.structs import TopicPartition
 
 from stream_service.kafka.unpack import CHECKSUM_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, checksum
-from stream_service.streaming.records import FRAMING_BYTES, Send
+from stream_service.kafka.records import FRAMING_BYTES, Send
 from transform_core.formats import binary
 from transform_core.limits import MIB
 

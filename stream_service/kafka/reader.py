@@ -18,7 +18,7 @@ from aiokafka.structs import TopicPartition
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import check, retrying
 from stream_service.kafka.unpack import unpack
-from stream_service.streaming.records import Records
+from stream_service.kafka.records import Records
 from transform_core.limits import MIB
 
 _FETCH_BYTES = 8 * MIB

@@ -13,7 +13,7 @@ from aiokafka import codec, errors
 from aiokafka.record.util import decode_varint
 from aiokafka.structs import TopicPartition
 
-from stream_service.streaming.records import Records
+from stream_service.kafka.records import Records
 from transform_core.errors import Stopped
 from transform_core.formats import binary
 from transform_core.limits import MIB

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from batch.stores.stores import Stores
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_topic
-from stream_service.streaming.contents import Contents
+from stream_service.runtime.contents import Contents
 from transform_core.errors import Refused, nearest
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.result import Result

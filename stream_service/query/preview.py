@@ -15,9 +15,9 @@ from stream_service.kafka.connection import Connection
 from stream_service.kafka.reader import read_topic
 from stream_service.query.preview_batch import preview_batch
 from stream_service.settings import Settings
-from stream_service.streaming import problems
-from stream_service.streaming.plan import Plan, plan_transform
-from stream_service.streaming.simulation import Simulation
+from stream_service.runtime import problems
+from stream_service.planner.plan import Plan, plan_transform
+from stream_service.runtime.simulation import Simulation
 from transform_core.errors import Refused, Unavailable, nearest
 from transform_core.formats.decode import RowDecoder
 from transform_core.objects import Table, streams_among

@@ -13,7 +13,7 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.ingest.inputs import OnProgress
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import OutOfRange, PartitionReader, read_topic
-from stream_service.streaming.contents import Contents
+from stream_service.runtime.contents import Contents
 from transform_core.errors import Refused
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.result import Result

@@ -10,9 +10,9 @@ from batch.stores.stores import Stores
 from stream_service.catalog.models import BatchVersion, Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.tasks import progress_of
+from stream_service.runtime.tasks import progress_of
 from stream_service.query.status import instant, timed_tasks
-from stream_service.streaming.records import PROBLEMS
+from stream_service.kafka.records import PROBLEMS
 from transform_core.errors import NotFound, nearest
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.syntax.definitions import write_definition

@@ -11,7 +11,7 @@ from stream_service.catalog.models import Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.ingest.inputs import OnProgress
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.tasks import catch_up, tasks_of
+from stream_service.runtime.tasks import catch_up, tasks_of
 from transform_core.errors import Stopped, Unavailable
 
 _POLL_SECONDS = 0.03

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.streaming.packing import packed_bytes, packed_numbers, packed_tuples
-from stream_service.streaming.problems import Problem
-from stream_service.streaming.records import Records
+from stream_service.runtime.problems import Problem
+from stream_service.kafka.records import Records
 from transform_core.formats import binary
 from transform_core.objects import Stream
 

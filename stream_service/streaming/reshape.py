@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.streaming import columns, origins
-from stream_service.streaming.elect import OFFERS, send_offers
-from stream_service.streaming.evaluate import Batch, Kept, bounds_of, in_batches
+from stream_service.operators.materialize import OFFERS, send_offers
+from stream_service.operators.calc import Batch, Kept, bounds_of, in_batches
 from stream_service.streaming.packing import packed_bytes, packed_groups, packed_tuples
-from stream_service.streaming.partitioning import by_key
-from stream_service.streaming.records import TARGET, Records, Send, Step, Steps, Surroundings
-from stream_service.streaming.state.remembered import remember
+from stream_service.kafka.partitioning import by_key
+from stream_service.kafka.records import TARGET, Records, Send, Step, Steps, Surroundings
+from stream_service.operators.normalize import remember
 from transform_core.formats import binary
 from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream

@@ -9,8 +9,8 @@ from batch.plan import BatchPlan
 from batch.runs.load import LoadMode
 from batch.sandbox import Sandbox
 from stream_service.ingest.inputs import Data, read_data
-from stream_service.streaming.plan import Plan
-from stream_service.streaming.simulation import Simulation
+from stream_service.planner.plan import Plan
+from stream_service.runtime.simulation import Simulation
 from stream_service.workspace import Workspace
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.result import Result

@@ -12,7 +12,7 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.files import read_sources
 from stream_service.deploy.project import load_project
 from stream_service.deploy.rules import decide
-from stream_service.streaming.plan import Plan
+from stream_service.planner.plan import Plan
 from stream_service.testing.cases import Case
 from stream_service.testing.live import live_workspace
 from stream_service.testing.play import Player

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
-from stream_service.kafka.tasks import Task
+from stream_service.runtime.tasks import Task
 
 
 def share_of(worker: str, workers: Sequence[str], application_id: str, tasks: Sequence[Task]) -> set[Task]:

@@ -15,7 +15,7 @@ from stream_service.catalog.models import Deployment, WorkerInfo
 from stream_service.catalog.tables import VERSION
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
-from stream_service.kafka.tasks import Task, tasks_for
+from stream_service.runtime.tasks import Task, tasks_for
 from stream_service.worker.assignment import share_of
 from stream_service.worker.transform_service import TransformService
 

@@ -15,14 +15,14 @@ from batch.stores.stores import Stores
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment, Halt, State
 from stream_service.kafka.connection import Connection, describe
-from stream_service.kafka.halts import Paused
-from stream_service.kafka.lookups import Lookups
-from stream_service.kafka.loop import Host, run_task
-from stream_service.kafka.secret_checks import check_secrets
-from stream_service.kafka.tasks import Task
-from stream_service.kafka.topic_checks import TopicWatch
-from stream_service.kafka.ways_out import start_again
-from stream_service.streaming.plan import Plan
+from stream_service.runtime.stop_conditions import Paused
+from stream_service.runtime.lookups import Lookups
+from stream_service.runtime.shard import Host, run_task
+from stream_service.runtime.secret_checks import check_secrets
+from stream_service.runtime.tasks import Task
+from stream_service.runtime.topic_checks import TopicWatch
+from stream_service.runtime.ways_out import start_again
+from stream_service.planner.plan import Plan
 from transform_core.errors import StateLost, Stopped, WeirError
 
 log = logging.getLogger("weir")

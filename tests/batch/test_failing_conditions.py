@@ -7,8 +7,8 @@ import duckdb
 import pytest
 from evaluating import Tables, bag
 
-from stream_service.streaming.plan import plan_transform
-from stream_service.streaming.simulation import Simulation
+from stream_service.planner.plan import plan_transform
+from stream_service.runtime.simulation import Simulation
 from tests.unit.running import project_of
 from transform_core.errors import RunFailed
 from transform_core.plan.relations import Join, in_order

@@ -100,7 +100,7 @@ async def test_a_stall_after_a_fetch_makes_no_record_late(weir, monkeypatch):
             clock.time_ns = lambda: time.time_ns() + 3600 * 10**9
         return records
 
-    monkeypatch.setattr("stream_service.kafka.loop.time", clock)
+    monkeypatch.setattr("stream_service.runtime.shard.time", clock)
     monkeypatch.setattr(PartitionReader, "read", stalling_read)
     assert (await until_status(weir, "pairs", lambda row: row["read"]))["problems"] == 0
 

@@ -12,7 +12,7 @@ from support.kafka import Kafka, internal_topic
 from support.pipeline import HOT, READINGS, deletion, reading
 
 from stream_service import Worker
-from stream_service.kafka.changelog import Changelog
+from stream_service.runtime.changelog import Changelog
 
 pytestmark = pytest.mark.broker
 

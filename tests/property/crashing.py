@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from dataclasses import replace
 
-from stream_service.streaming.intake import Intake
-from stream_service.streaming.join.layout import FOR_EVER
-from stream_service.streaming.records import TARGET, Records, Surroundings, entries
-from stream_service.streaming.state.state import State
+from stream_service.runtime.intake import Intake
+from stream_service.operators.join.layout import FOR_EVER
+from stream_service.kafka.records import TARGET, Records, Surroundings, entries
+from stream_service.state.state import State
 
 # Some time in 2023, in milliseconds.
 START = 1_700_000_000_000

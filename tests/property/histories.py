@@ -10,10 +10,10 @@ from unittest.mock import patch
 
 import duckdb
 
-from stream_service.streaming.join import chunk
-from stream_service.streaming.plan import plan_transform
-from stream_service.streaming.simulation import Simulation
-from stream_service.streaming.state.stores import MemoryStore, RocksStore
+from stream_service.operators.join import chunk
+from stream_service.planner.plan import plan_transform
+from stream_service.runtime.simulation import Simulation
+from stream_service.state.stores import MemoryStore, RocksStore
 from tests.property.crashing import Crashing
 from tests.unit.running import project_of
 

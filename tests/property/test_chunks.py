@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from stream_service.streaming.join import chunk
+from stream_service.operators.join import chunk
 from tests.property.histories import RIGS, contents, judge, running, seeds
 
 COLUMNS = "id INT, k INT, ts TIMESTAMP"

@@ -12,7 +12,7 @@ from aiokafka.record.util import calc_crc32c
 
 from stream_service.kafka.pack import pack
 from stream_service.kafka.unpack import unpack
-from stream_service.streaming.records import Send, entries
+from stream_service.kafka.records import Send, entries
 from transform_core.errors import Stopped
 
 PARTITION = TopicPartition("t", 0)

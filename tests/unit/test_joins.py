@@ -7,8 +7,8 @@ from random import Random
 
 import pytest
 
-from stream_service.streaming.plan import plan_transform
-from stream_service.streaming.state.stores import MemoryStore
+from stream_service.planner.plan import plan_transform
+from stream_service.state.stores import MemoryStore
 from tests.property.crashing import START, Crashing
 from tests.property.histories import contents, log_of
 from tests.unit.running import project_of

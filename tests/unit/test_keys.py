@@ -2,9 +2,9 @@
 
 import pytest
 
-from stream_service.streaming.plan import plan_transform
-from stream_service.streaming.records import Records
-from stream_service.streaming.simulation import Simulation
+from stream_service.planner.plan import plan_transform
+from stream_service.kafka.records import Records
+from stream_service.runtime.simulation import Simulation
 from tests.unit.running import project_of
 from transform_core.plan.check_keys import keys_cannot_collide
 

@@ -2,8 +2,8 @@
 
 import json
 
-from stream_service.streaming.plan import plan_transform
-from stream_service.streaming.simulation import Simulation
+from stream_service.planner.plan import plan_transform
+from stream_service.runtime.simulation import Simulation
 from tests.unit.running import project_of
 
 

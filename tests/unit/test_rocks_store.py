@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from stream_service.streaming.state.stores import RocksStore
+from stream_service.state.stores import RocksStore
 
 KEYS = [b"%06d" % n for n in range(5_000)]
 

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.streaming import origins
-from stream_service.streaming.elect import OFFERS, send_offers
-from stream_service.streaming.evaluate import Output, limit_copies
+from stream_service.operators.materialize import OFFERS, send_offers
+from stream_service.operators.calc import Output, limit_copies
 from stream_service.streaming.join import witnesses
-from stream_service.streaming.join.layout import ROW_START, row_ids_of
-from stream_service.streaming.join.paired import Paired
+from stream_service.operators.join.layout import ROW_START, row_ids_of
+from stream_service.operators.join.pairs import Paired
 from stream_service.streaming.origins import AGE, Origin
-from stream_service.streaming.records import TARGET, Send, Step, Surroundings
+from stream_service.kafka.records import TARGET, Send, Step, Surroundings
 from transform_core.expressions.expression import Slot
 from transform_core.formats import binary
 from transform_core.formats.fields import Reasons

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_service.streaming.join.layout import SIDES
+from stream_service.operators.join.layout import SIDES
 from transform_core.formats import binary
 
 # A witness's row.

@@ -1,0 +1,69 @@
+"""Rows that a user supplies, as the records that a producer would write."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stream_service.kafka.partitioning import by_key
+from stream_service.kafka.records import Send
+from transform_core.formats import binary
+from transform_core.formats.fields import Reasons
+from transform_core.formats.keys import deleted_key
+from transform_core.formats.stream import StreamCodec
+from transform_core.objects import Stream
+
+
+class Intake:
+    """One stream's rows. Their order is also the order of their (timestamp, partition, offset)."""
+
+    def __init__(self, stream: Stream, partitions: int, first_partition: int = 0) -> None:
+        self.stream = stream
+        self._partitions = partitions
+        self._next = first_partition
+        self._deletes = False
+        self._codec = StreamCodec(stream)
+        # A producer knows a row's key, whatever is wrong with its other columns.
+        nullable = tuple(column.model_copy(update={"not_null": False}) for column in stream.columns)
+        self._key_codec = StreamCodec(stream.model_copy(update={"columns": nullable}), read=())
+
+    @property
+    def matched_nothing(self) -> bool:
+        """Whether the checked rows had fields, and none was a column's: they must be meant for something else."""
+        return self._codec.saw_only_strangers and not self._deletes
+
+    def prepare(self, lines: Sequence[bytes], check: bool) -> tuple[list[bytes | None], list[bytes | None], Reasons]:
+        """Each line's key and value, and why any would be a problem record. Unchecked, only keys are judged."""
+        deleted = {
+            index: key for index, line in enumerate(lines) if b'"$delete"' in line and (key := deleted_key(line))
+        }
+        values: list[bytes | None] = [None if index in deleted else line for index, line in enumerate(lines)]
+        self._deletes = self._deletes or bool(deleted)
+        keys: list[bytes | None] = [None] * len(lines)
+        reasons = dict.fromkeys(deleted, f"{self.stream.name} has no key to delete by")
+        if self._codec.keys:
+            objects, _, unwrapped = self._key_codec.unwrap(binary.column(values))
+            if deleted:
+                objects = [deleted.get(index, row) for index, row in enumerate(objects.to_pylist())]
+            own, reasons = self._codec.keys.of_objects(objects)
+            keys = [None if index in reasons else key for index, key in enumerate(own.to_pylist())]
+            reasons |= unwrapped
+        if check:
+            reasons = self._codec.decode(binary.column(keys), binary.column(values)).reasons | reasons
+        return keys, values, reasons
+
+    def route(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], timestamp: int) -> list[Send]:
+        """Sends for a channel named after the stream, with timestamps from the given one onwards."""
+        name, count = self.stream.id, min(self._partitions, len(values))
+        if self.stream.key:
+            return by_key(Send.of(name, 0, keys, values, timestamp), self._partitions)
+        # Event time must advance in every partition, so those rows take turns. Others keep their order in runs.
+        size = -(-len(values) // max(count, 1))
+        timed = self.stream.time_column is not None
+        parts = [values[turn::count] if timed else values[turn * size : (turn + 1) * size] for turn in range(count)]
+        sends = [
+            Send.of(name, (self._next + turn) % self._partitions, None, part, timestamp + turn)
+            for turn, part in enumerate(parts)
+            if part
+        ]
+        self._next += len(values) if timed else count
+        return sends

@@ -1,0 +1,122 @@
+"""The last task of a transform that writes to a table: it copies the transform's internal topic there."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from aiokafka.structs import TopicPartition
+
+from batch.runs.write import Superseded
+from batch.sink import Sink
+from batch.stores.delta import Version
+from batch.stores.stores import Stores
+from stream_service.catalog.models import Deployment
+from stream_service.kafka.cluster import Cluster
+from stream_service.runtime.positions import Position, commit_position
+from stream_service.kafka.reader import OutOfRange, PartitionReader
+from stream_service.runtime.topic_checks import TopicWatch
+from stream_service.runtime.ways_out import refill
+from stream_service.kafka.writer import Writer
+from stream_service.kafka.records import SINK
+from transform_core.errors import Refused, StateLost, Stopped
+from transform_core.limits import MIB
+
+_WAIT_MS = 5_000
+# Each commit is a file and a log entry, so records are gathered for a while.
+_GATHER_SECONDS = 1.0
+_MOST_RECORDS, _MOST_BYTES = 250_000, 48 * MIB
+
+
+class Copier:
+    def __init__(self, cluster: Cluster, deployment: Deployment, sink: Sink, stored: int) -> None:
+        self._sink = sink
+        self.stored = stored
+        self.reader = PartitionReader(cluster, TopicPartition(deployment.topic(SINK), 0), stored)
+
+    @classmethod
+    async def open(cls, cluster: Cluster, deployment: Deployment, stores: Stores) -> Copier:
+        """At the table's offset, up to which the topic is purged."""
+        partition, target = TopicPartition(deployment.topic(SINK), 0), deployment.transform.target
+        earliest = (await cluster.earliest([partition]))[partition]
+        sink = await asyncio.to_thread(Sink, stores, deployment.transform, deployment.application_id)
+        try:
+            stored = await asyncio.to_thread(sink.offset)
+        except Refused as error:
+            raise Stopped(error.cause, f"{error.way_out} After that, `weir resume {deployment.name}`.") from None
+        if earliest > stored:
+            cause = f"the table {target.name} has lost rows that were written to it."
+            first, table = "Check WEIR_LAKE, and resume. If they are gone:", deployment.transform.table
+            if table and not (await asyncio.to_thread(Version.latest, stores.lake, table)).files:
+                raise Stopped(cause, f"{first} {refill(deployment)}")
+            raise StateLost(cause, first)
+        return cls(cluster, deployment, sink, stored)
+
+    async def turn(self, wait_ms: int) -> None:
+        """Copies what is there, up to a commit's worth."""
+        keys: list[bytes | None] = []
+        values: list[bytes | None] = []
+        size = 0
+        while True:
+            try:
+                records = await self.reader.read(0 if values else wait_ms)
+            except OutOfRange:
+                raise Superseded from None
+            keys += records.keys.to_pylist()
+            values += records.values.to_pylist()
+            size += records.values.nbytes
+            if not self.reader.behind or len(values) >= _MOST_RECORDS or size >= _MOST_BYTES:
+                break
+        if values:
+            await asyncio.to_thread(self._sink.copy, keys, values, self.stored, self.reader.position)
+            self.stored = self.reader.position
+
+
+async def keep_copying(
+    cluster: Cluster,
+    deployment: Deployment,
+    stores: Stores,
+    writer: Writer,
+    topics: TopicWatch,
+    on_ready: Callable[[], None],
+) -> None:
+    """Until another copier has moved on. The position in Kafka only shows the lag, and ends waits."""
+    partition = TopicPartition(deployment.topic(SINK), 0)
+
+    async def report(offset: int) -> None:
+        await commit_position(writer, deployment, partition, Position(offset=offset))
+
+    copier = await Copier.open(cluster, deployment, stores)
+    await report(copier.reader.position)
+    on_ready()
+    with suppress(Superseded):
+        while True:
+            began, position, stored = time.monotonic(), copier.reader.position, copier.stored
+            await topics.check(cluster)
+            await copier.turn(_WAIT_MS)
+            if copier.reader.position > position:
+                await report(copier.reader.position)
+            if copier.stored > stored:
+                await cluster.purge(partition, copier.stored)
+                await asyncio.sleep(0 if copier.reader.behind else began + _GATHER_SECONDS - time.monotonic())
+
+
+async def drain(cluster: Cluster, deployment: Deployment, stores: Stores) -> None:
+    """Once a transform is fenced, copies the rest of what it wrote. After that, no copier has anything to commit."""
+    topic = deployment.topic(SINK)
+    found = (await cluster.topics([topic])).get(topic) if deployment.transform.table else None
+    if found is None or not deployment.knows(topic, found.id):
+        return
+    partition = TopicPartition(topic, 0)
+    end = (await cluster.written_ends([partition]))[partition]
+    while True:
+        with suppress(Superseded):
+            try:
+                copier = await Copier.open(cluster, deployment, stores)
+            except Stopped:
+                return
+            while copier.reader.position < end:
+                await copier.turn(100)
+            return

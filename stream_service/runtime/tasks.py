@@ -1,0 +1,102 @@
+"""A deployment's tasks, and how far each has got. A task is one stage on one partition."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+
+from aiokafka.structs import TopicPartition
+
+from stream_service.catalog.models import Deployment, task_name
+from stream_service.kafka.cluster import Cluster
+from stream_service.runtime.positions import Position, read_positions
+from stream_service.kafka.writer import fence
+from stream_service.kafka.records import CANDIDATES, source_channel
+
+
+@dataclass(frozen=True)
+class Task:
+    channel: str
+    input: TopicPartition
+
+    @property
+    def name(self) -> str:
+        return task_name(self.channel, self.input.partition)
+
+
+@dataclass(frozen=True)
+class Progress:
+    task: Task
+    position: Position
+    end: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.task.input.topic}, partition {self.task.input.partition}"
+
+    @property
+    def lag(self) -> int:
+        return self.position.short_of(self.end)
+
+
+def tasks_for(deployment: Deployment, partitions: Mapping[str, int]) -> list[Task]:
+    """In the order of their stages. `partitions`, by topic, adds those that a source has gained."""
+    topics = {channel: deployment.topic(channel) for channel in deployment.inputs}
+    return [
+        Task(channel, TopicPartition(topic, partition))
+        for channel, topic in topics.items()
+        for partition in range(max(partitions.get(topic, 0), deployment.partitions[channel]))
+    ]
+
+
+async def tasks_of(cluster: Cluster, deployment: Deployment) -> list[Task]:
+    return tasks_for(deployment, await cluster.partitions(map(deployment.topic, deployment.inputs)))
+
+
+def start_of(deployment: Deployment, task: Task) -> Position:
+    return Position(
+        offset=deployment.starts.get(task.name, 0), rebuilding=deployment.rebuilds and task.channel == CANDIDATES
+    )
+
+
+async def fence_tasks(cluster: Cluster, deployment: Deployment) -> None:
+    for task in await tasks_of(cluster, deployment):
+        await fence(cluster.connection, deployment.transactional_id(task.name))
+
+
+async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> AsyncIterator[float]:
+    """Ends once the tasks have read what is committed now. Until then, gives their stage's progress when asked."""
+    # A stage's input ends only once the stages before it have caught up.
+    for channel in deployment.inputs:
+        own = [task for task in tasks if task.channel == channel]
+        inputs, most = [task.input for task in own], 1
+        is_source = channel in map(source_channel, deployment.transform.sources)
+        ends = await (cluster.ends if is_source else cluster.written_ends)(inputs)
+        while own:
+            positions = await positions_of(cluster, deployment, own)
+            left = sum(position.short_of(ends[task.input]) for task, position in positions.items())
+            if not left:
+                break
+            most = max(most, left)
+            yield 1 - left / most
+
+
+async def positions_of(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> dict[Task, Position]:
+    """A task that has committed nothing stands at its start."""
+    committed = await read_positions(cluster, deployment, [task.input for task in tasks], stable=False)
+    return {task: committed.get(task.input) or start_of(deployment, task) for task in tasks}
+
+
+async def progress_of(cluster: Cluster, deployment: Deployment) -> list[Progress]:
+    """For the tasks whose topics exist."""
+    tasks = await tasks_of(cluster, deployment)
+    existing = await cluster.partitions(task.input.topic for task in tasks)
+    tasks = [task for task in tasks if task.input.partition < existing.get(task.input.topic, 0)]
+    ends = await cluster.ends([task.input for task in tasks], patience=0)
+    positions = await positions_of(cluster, deployment, tasks) if tasks else {}
+    return [Progress(task, position, ends[task.input]) for task, position in positions.items()]
+
+
+async def is_rebuilding(cluster: Cluster, deployment: Deployment) -> bool:
+    tasks = [task for task in tasks_for(deployment, {}) if task.channel == CANDIDATES] if deployment.rebuilds else []
+    return bool(tasks) and any(each.rebuilding for each in (await positions_of(cluster, deployment, tasks)).values())

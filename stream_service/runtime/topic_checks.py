@@ -1,0 +1,99 @@
+"""What a transform assumes of its topics: each is the one that it was deployed with, and keeps what it must."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from stream_service.catalog.catalog import Catalog
+from stream_service.catalog.models import Deployment
+from stream_service.catalog.snapshot import Snapshot
+from stream_service.kafka.cluster import Cluster, Topic
+from stream_service.kafka.reader import holds_records
+from stream_service.runtime.topics import compacted_topics
+from stream_service.runtime.ways_out import read_topics, start_again, way_on
+from stream_service.kafka.records import TARGET
+from transform_core.errors import Stopped
+
+# Raises a TopicFault. With True, it asks Kafka even if it did so a moment ago.
+CheckTopics = Callable[[bool], Awaitable[None]]
+
+_IDS_SECONDS = 1.0
+_POLICIES_SECONDS = 5.0
+
+
+class TopicFault(Stopped):
+    """A topic is gone, is a namesake, or lets rows expire."""
+
+
+class TopicWatch:
+    """Repeats the checks while a transform runs. One serves all of its tasks on a worker."""
+
+    def __init__(self, deployment: Deployment, catalog: Catalog) -> None:
+        self._deployment, self._catalog = deployment, catalog
+        self._ids_due = self._policies_due = 0.0
+
+    async def check(self, cluster: Cluster, at_once: bool = False) -> None:
+        now = time.monotonic()
+        if at_once or now >= self._ids_due:
+            await check_ids(cluster, self._deployment, self._catalog)
+            self._ids_due = now + _IDS_SECONDS
+        if now >= self._policies_due:
+            await check_policies(cluster, self._deployment)
+            self._policies_due = now + _POLICIES_SECONDS
+
+
+async def check_ids(cluster: Cluster, deployment: Deployment, catalog: Catalog) -> None:
+    if lost := await cluster.lost(deployment.topic_ids):
+        raise await loss_of(cluster, deployment, lost, await asyncio.to_thread(catalog.snapshot))
+
+
+async def check_policies(cluster: Cluster, deployment: Deployment) -> None:
+    for topic in await cluster.topics(compacted_topics(deployment)):
+        if fault := await policy_fault(cluster, topic):
+            cause, command = fault
+            after = (
+                f"Then run `weir resume {deployment.name}`. If it has lost rows meanwhile: {start_again(deployment)}"
+            )
+            raise TopicFault(cause, f"{command} {after}")
+
+
+async def policy_fault(cluster: Cluster, topic: str) -> tuple[str, str] | None:
+    """For a topic that must keep each key's latest record: why it doesn't, and the command that mends it."""
+    policy = (await cluster.config(topic))["cleanup.policy"]
+    if {word.strip() for word in policy.split(",")} == {"compact"}:
+        return None
+    cause = f"the topic {topic} has cleanup.policy={policy}, so Kafka would delete current rows as they age."
+    return cause, f"Run `{config_command(cluster, topic, 'cleanup.policy=compact')}`."
+
+
+def config_command(cluster: Cluster, topic: str, setting: str) -> str:
+    server = f"--bootstrap-server {','.join(cluster.connection.options['bootstrap_servers'])}"
+    return f"kafka-configs.sh {server} --alter --entity-type topics --entity-name {topic} --add-config {setting}"
+
+
+async def loss_of(
+    cluster: Cluster, deployment: Deployment, lost: Mapping[str, Topic | None], snapshot: Snapshot
+) -> TopicFault:
+    """The fault, with the one way out that covers all of these topics."""
+    # A user's topics first: they come first in the deployment too.
+    first = next(topic for topic in deployment.topic_ids if topic in lost)
+    what = "was deleted, and another has its name" if lost[first] else "no longer exists"
+    more = f", and {len(lost) - 1} more of its topics are gone" if len(lost) > 1 else ""
+    steps = []
+    if len(lost) == len(deployment.topic_ids):
+        steps.append("Check WEIR_KAFKA: on the right cluster, `weir resume` is enough.")
+    refilled = {stream.topic for stream in deployment.transform.streams_read if snapshot.writer_of(stream)}
+    for topic in (topic for topic in read_topics(deployment) if topic in lost):
+        if topic in refilled:
+            steps.append(f"First let the transform that writes {topic} refill it.")
+        elif lost[topic] is None:
+            steps.append(f"Create the topic {topic} again.")
+    target, is_taken = deployment.topic(TARGET), False
+    if lost.get(target) and not deployment.transform.table:
+        if deployment.transform.target.key and (fault := await policy_fault(cluster, target)):
+            steps.append(fault[1])
+        is_taken = await holds_records(cluster, target)
+    steps.append(way_on(deployment, lost.keys(), refilled, is_taken))
+    return TopicFault(f"the topic {first} {what}{more}.", " ".join(steps))

@@ -1,0 +1,65 @@
+"""The settings of the topics that Weir creates."""
+
+from __future__ import annotations
+
+from stream_service.catalog.models import Deployment
+from stream_service.kafka.protocol import Config
+from stream_service.runtime.exchange import MESSAGE_BYTES
+from stream_service.kafka.records import CANDIDATES, JOIN, POSITIONS, PROBLEMS, SINK, TARGET, Accepts
+from transform_core.limits import MIB
+from transform_core.objects import Stream
+
+_FOR_GOOD: Config = {
+    "cleanup.policy": "delete",
+    "retention.ms": -1,
+    "retention.bytes": -1,
+    # A record keeps its input's timestamp, whatever that is.
+    "message.timestamp.type": "CreateTime",
+    "message.timestamp.after.max.ms": Accepts().ahead_ms,
+    "message.timestamp.before.max.ms": Accepts().behind_ms,
+}
+# Nothing expires unread: a task purges what it has read, which frees the disk a segment at a time.
+_INTERNAL: Config = {**_FOR_GOOD, "max.message.bytes": MESSAGE_BYTES, "segment.bytes": 64 * MIB}
+_CHANGELOG: Config = {**_INTERNAL, "cleanup.policy": "compact", "delete.retention.ms": 86_400_000}
+
+
+def stream_config(stream: Stream) -> Config:
+    if stream.key:
+        return {**_FOR_GOOD, "cleanup.policy": "compact"}
+    return {**_FOR_GOOD, "retention.ms": stream.retention_ms or -1}
+
+
+def _problems_config(retention_ms: int | None) -> Config:
+    config = {**_FOR_GOOD, "max.message.bytes": MESSAGE_BYTES}
+    # Kafka deletes a whole segment at a time.
+    return (
+        config if retention_ms is None else config | {"retention.ms": retention_ms, "segment.ms": retention_ms // 4 + 1}
+    )
+
+
+def internal_topics(deployment: Deployment) -> dict[str, tuple[int, Config]]:
+    """By topic, its partition count and settings."""
+    counts = deployment.partitions
+    return {
+        deployment.topic(PROBLEMS): (1, _problems_config(deployment.transform.options.problem_retention)),
+        deployment.topic(POSITIONS): (1, _CHANGELOG),
+        **{
+            deployment.topic(channel): (counts[channel], _INTERNAL)
+            for channel in (JOIN, CANDIDATES, SINK)
+            if channel in counts
+        },
+        **{deployment.changelog(channel): (counts[channel], _CHANGELOG) for channel in deployment.stateful},
+    }
+
+
+def all_topics(deployment: Deployment) -> list[str]:
+    """Its streams' first."""
+    read = (stream.topic for stream in deployment.transform.streams_read)
+    return list(dict.fromkeys([*read, deployment.topic(TARGET), *internal_topics(deployment)]))
+
+
+def compacted_topics(deployment: Deployment) -> list[str]:
+    """Those that must keep each key's latest record for good."""
+    transform = deployment.transform
+    target = [transform.target.topic] if transform.target.key and not transform.table else []
+    return target + [topic for topic, (_, config) in internal_topics(deployment).items() if config is _CHANGELOG]
