@@ -8,9 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import ByteSize, TypeAdapter
+
 from batch.stores.lake import Lake
 from batch.stores.stores import Stores
 from transform_core.errors import Refused
+
+_LEAST_WORKER_MEMORY = 256_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Settings:
     lake_only: bool = False
     # A client properties file, for TLS and SASL.
     kafka_config: Path | None = None
+    # What a worker's streaming transforms may use together.
+    worker_memory: str = "768MB"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "home", Path(self.home).expanduser().absolute())
@@ -43,8 +49,11 @@ class Settings:
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,48}", self.prefix):
             way_out = "Use up to 48 letters, digits, dots, dashes and underscores."
             raise Refused(f"WEIR_PREFIX can't be {self.prefix!r}, because it starts topic names.", way_out)
-        if self.memory and not re.fullmatch(r"\d{1,9}(\.\d+)? ?[MGT]i?B", self.memory, re.IGNORECASE):
-            raise Refused(f"WEIR_MEMORY can't be {self.memory!r}.", "Write a size such as 500MB or 4GB.")
+        for name, size in (("WEIR_MEMORY", self.memory), ("WEIR_WORKER_MEMORY", self.worker_memory)):
+            if size and not re.fullmatch(r"\d{1,9}(\.\d+)? ?[MGT]i?B", size, re.IGNORECASE):
+                raise Refused(f"{name} can't be {size!r}.", "Write a size such as 500MB or 4GB.")
+        if self.worker_memory_bytes < _LEAST_WORKER_MEMORY:
+            raise Refused(f"WEIR_WORKER_MEMORY can't be {self.worker_memory!r}.", "A worker needs at least 256MB.")
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Settings:
@@ -58,7 +67,12 @@ class Settings:
             spark=environment.get("WEIR_SPARK") or None,
             memory=environment.get("WEIR_MEMORY") or None,
             kafka_config=Path(config) if config else None,
+            worker_memory=environment.get("WEIR_WORKER_MEMORY") or cls.worker_memory,
         )
+
+    @property
+    def worker_memory_bytes(self) -> int:
+        return TypeAdapter(ByteSize).validate_python(self.worker_memory)
 
     @property
     def broker_folder(self) -> Path:

@@ -18,9 +18,9 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.local import LocalBroker
 from stream_service.kafka.pack import pack
-from stream_service.kafka.writer import Writer
 from stream_service.kafka.partitioning import by_key
 from stream_service.kafka.records import Send
+from stream_service.kafka.writer import Writer
 
 TARGET = "out"
 

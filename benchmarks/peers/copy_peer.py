@@ -9,8 +9,8 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.pack import pack
 from stream_service.kafka.reader import PartitionReader
+from stream_service.kafka.records import Send, TopicLimits
 from stream_service.kafka.writer import Writer
-from stream_service.kafka.records import Accepts, Send
 from stream_service.worker.allocator import keep_freed_memory
 
 
@@ -24,7 +24,7 @@ async def main(_: str, address: str, run: str, source: str) -> None:
             if len(records):
                 send = Send("", 0, records.keys, records.values, records.timestamps)
                 await writer.begin()
-                await writer.send(pack(f"{run}_out", send, Accepts().record_bytes))
+                await writer.send(pack(f"{run}_out", send, TopicLimits().record_bytes))
                 await writer.commit(run, {partition: OffsetAndMetadata(records.end, "")})
 
 

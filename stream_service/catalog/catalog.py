@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from typing import TypeVar
@@ -10,6 +10,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from stream_service.catalog import tables
+from stream_service.catalog.assignments import Assignments
 from stream_service.catalog.database import Change, Database
 from stream_service.catalog.locks import hold_lock
 from stream_service.catalog.models import BatchVersion, Deployment, Entry, StoredStream, StoredTable, WorkerInfo
@@ -34,6 +35,7 @@ class Catalog:
         self.identity = self._database.identity
         self._snapshot = Snapshot()
         self.history = History(self._database)
+        self.assignments = Assignments(self._database)
         self.tokens = Tokens(self._database)
 
     def close(self) -> None:
@@ -86,10 +88,10 @@ class Catalog:
         with self._database.reading() as connection:
             return dict(map(tuple, connection.execute(query)))
 
-    def mark_started(self, application_id: str, task: str, retried_to: int) -> None:
-        self._database.write(
-            self._database.upsert(tables.started, lineage=application_id, task=task, retried_to=retried_to)
-        )
+    def mark_started(self, application_id: str, retried_to: Mapping[str, int]) -> None:
+        """By task."""
+        rows = ({"lineage": application_id, "task": task, "retried_to": offset} for task, offset in retried_to.items())
+        self._database.write(*(self._database.upsert(tables.started, **row) for row in rows))
 
     def heartbeat(self, worker: WorkerInfo) -> None:
         # The database's clock is the only one that all workers share.
@@ -117,6 +119,7 @@ class Catalog:
             # Otherwise its successor still needs to know which tasks have started.
             if isinstance(entry, Deployment) and not entry.handed_over:
                 changes.append(tables.started.delete().filter_by(lineage=entry.application_id))
+                changes.append(tables.assignments.delete().filter_by(id=entry.application_id))
         advance = tables.revision.update().filter_by(number=base.revision).values(number=base.revision + 1)
         return self._database.write(advance, *changes)
 

@@ -50,6 +50,14 @@ class Database:
         """Whether opening it would create a file."""
         return self._engine is None and self._sqlite is not None and not Path(self._url.database or "").exists()
 
+    @property
+    def is_current(self) -> bool:
+        """Whether it has the tables of this version. An earlier one's is migrated at the first write."""
+        if not self._is_current and not self.is_absent:
+            with self.reading() as connection:
+                self._is_current = _version(connection) == VERSION
+        return self._is_current
+
     def engine(self, to_write: bool = False) -> sa.Engine:
         with self._opening:
             if self._engine is None:

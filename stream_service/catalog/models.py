@@ -11,9 +11,11 @@ from pydantic import AliasChoices, Field
 
 from batch.plan import BatchTransform, Footprint
 from batch.stores.claims import Claim
-from stream_service.planner.plan import Plan, plan_transform
-from stream_service.kafka.records import CANDIDATES, SINK, TARGET, source_channel
+from stream_service.planner.channels import CHANGELOG, MATERIALIZE, SINK, TARGET, source_channel
+from stream_service.planner.plan import Plan
+from stream_service.planner.planner import plan_transform
 from stream_service.state.state import FORMAT_VERSION
+from transform_core.errors import Refused
 from transform_core.objects import Stream, Table, Transform
 from transform_core.plan.compile import Compiled, recompile
 from transform_core.types import Frozen
@@ -75,6 +77,14 @@ class Halt(Frozen):
     at: tuple[str, int] | None = None
 
 
+class StoredOperator(Frozen):
+    """One that keeps state."""
+
+    # What its keys start with, after their partition.
+    number: int
+    state_schema: str
+
+
 class Deployment(Frozen):
     """One transform, from its deploy to its retirement."""
 
@@ -83,15 +93,19 @@ class Deployment(Frozen):
     footprint: Footprint
     # Starts its group, transactional ids and internal topics. A successor that resumes keeps it.
     application_id: str = Field(validation_alias=AliasChoices("application_id", "lineage"))
-    # By channel, as at deploy, in the order of the stages that read them.
+    # By channel, as at deploy, each after those that feed it.
     partitions: dict[str, int]
-    # The channels whose stages keep state.
+    # The channels whose partitions have state.
     stateful: tuple[str, ...] = ()
+    # By id.
+    operators: dict[str, StoredOperator] = Field(default_factory=dict)
     state_format: int = FORMAT_VERSION
     # Whether it began by writing only its differences from the rows that its target held.
     rebuilds: bool = False
     # By task: where to begin.
     starts: dict[str, int]
+    # The most shards that it has. By default, one for each worker.
+    scale: int | None = None
     deployed_at: datetime
     state: State = "active"
     halt: Halt | None = None
@@ -120,7 +134,7 @@ class Deployment(Frozen):
 
     @property
     def inputs(self) -> list[str]:
-        """The channels that its stages read."""
+        """The channels that it reads."""
         return [channel for channel in self.partitions if channel != TARGET]
 
     def topic(self, channel: str) -> str:
@@ -135,15 +149,46 @@ class Deployment(Frozen):
         """Whether the topic with this id is the one that it was deployed with, as far as it has noted that."""
         return self.topic_ids.get(topic, topic_id) == topic_id
 
-    def changelog(self, channel: str) -> str:
-        return f"{self.application_id}.state.{'.'.join(map(topic_safe, channel.split('.', 1)))}"
+    @property
+    def is_migrated(self) -> bool:
+        """False while its state and internal topics are as Weir 0.1 laid them out."""
+        return self.state_format > 1
+
+    @property
+    def state_partitions(self) -> int:
+        return max((self.partitions[channel] for channel in self.stateful), default=0)
+
+    @property
+    def state_numbers(self) -> dict[str, int]:
+        return {name: operator.number for name, operator in self.operators.items()}
+
+    @property
+    def changelogs(self) -> dict[str, int]:
+        """By topic, its partition count."""
+        if self.is_migrated:
+            return {self.topic(CHANGELOG): self.state_partitions} if self.stateful else {}
+        names = {channel: ".".join(map(topic_safe, channel.split(".", 1))) for channel in self.stateful}
+        return {f"{self.application_id}.state.{name}": self.partitions[channel] for channel, name in names.items()}
 
     def plan(self) -> Plan:
-        """With the stages that it was deployed with."""
-        return plan_transform(recompile(self.transform), elects=CANDIDATES in self.partitions)
+        """With the operators that it was deployed with."""
+        plan = plan_transform(recompile(self.transform), not {MATERIALIZE, "candidates"}.isdisjoint(self.partitions))
+        stored = {name: operator.state_schema for name, operator in self.operators.items()}
+        if self.is_migrated and plan.schemas != stored:
+            name = min(name for name in stored | plan.schemas if stored.get(name) != plan.schemas.get(name))
+            raise Refused(
+                f"{self.name} has stored {stored.get(name)} for {name}, which now needs {plan.schemas.get(name)}."
+            )
+        return plan
 
     def transactional_id(self, task: str) -> str:
+        """For a task that is no part of a shard."""
         return f"{self.application_id}.{task}"
+
+
+def operators_of(plan: Plan) -> dict[str, StoredOperator]:
+    schemas = enumerate(plan.schemas.items(), 1)
+    return {name: StoredOperator(number=number, state_schema=schema) for number, (name, schema) in schemas}
 
 
 def footprint_of(compiled: Compiled) -> Footprint:

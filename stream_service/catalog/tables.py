@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, DateTime, Float, Integer, MetaData, String, Table, Text
 
-VERSION = "2"
+VERSION = "3"
 
 metadata = MetaData()
 
@@ -40,6 +40,15 @@ started = Table(
     Column("task", String, primary_key=True),
     # As in its position, which someone may reset. Problem records would then be retried twice.
     Column("retried_to", BigInteger, nullable=False),
+)
+
+assignments = Table(
+    "weir_assignments",
+    metadata,
+    # The application id.
+    Column("id", String, primary_key=True),
+    Column("generation", Integer, nullable=False),
+    Column("body", Text, nullable=False),
 )
 
 tokens = Table(

@@ -20,6 +20,7 @@ from stream_service.catalog.models import (
     StoredStream,
     channel_of,
     footprint_of,
+    operators_of,
     task_name,
     topic_safe,
 )
@@ -30,12 +31,12 @@ from stream_service.deploy.succession import NewTransform, Succession
 from stream_service.kafka.claims import is_claim_on, make_claim
 from stream_service.kafka.cluster import Cluster, Topic
 from stream_service.kafka.protocol import Config
+from stream_service.planner.channels import PROBLEMS, TARGET, source_channel
+from stream_service.planner.planner import plan_transform
+from stream_service.runtime.fencing import fence_all
 from stream_service.runtime.table_sink import drain
-from stream_service.runtime.tasks import fence_tasks
 from stream_service.runtime.topics import all_topics, internal_topics, stream_config
 from stream_service.settings import Settings
-from stream_service.planner.plan import plan_transform
-from stream_service.kafka.records import PROBLEMS, TARGET, source_channel
 from transform_core.errors import Unavailable, WeirError
 from transform_core.objects import Stream
 
@@ -94,7 +95,7 @@ async def apply(
             await cluster.delete(sorted(set(topics.created) - _in_use(catalog.snapshot())))
         raise
     for old in retired:
-        await fence_tasks(cluster, old)
+        await fence_all(cluster, catalog, old)
         await drain(cluster, old, claimed_stores(catalog, settings))
         await clear_away(cluster, old)
     outdated = {each.claim for each in stored.values()} - {each.claim for each in streams}
@@ -144,8 +145,8 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
     # Sharing the old one's group and transactional ids hands its position over, and fences it, in one move.
     resumed = old if how == "resume" else None
     rebuilds = how == "rebuild" and old is not None and bool(transform.target.key)
-    # Only an election holds every row, as a comparison with the target needs.
-    plan = plan_transform(new.plan.compiled, elects=True) if rebuilds else new.plan
+    # Only `materialize` holds every row, as a comparison with the target needs.
+    plan = plan_transform(new.plan.compiled, materializes=True) if rebuilds else new.plan
     if old and rebuilds and not transform.table and _is_same_topic(old, TARGET, transform.target, topics):
         # If the topic has gained partitions, a key that moved would leave its last record in the wrong one.
         counts = {**counts, transform.target.id: old.partitions[TARGET]}
@@ -156,6 +157,8 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
         application_id=resumed.application_id if resumed else f"{topics.prefix}{topic_safe(transform.id)}.{identity}",
         partitions=plan.partitions(counts),
         stateful=plan.stateful,
+        operators=operators_of(plan),
+        scale=old.scale if old else None,
         rebuilds=rebuilds,
         other_spaces=resumed.other_spaces if resumed else frozenset(),
         starts=await _starts(new, how, topics),

@@ -21,12 +21,11 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.succession import NewTransform
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_range, read_topic
-from stream_service.runtime.rebuild import read_target
-from stream_service.runtime.tasks import is_rebuilding, progress_of
-from stream_service.operators.materialize import Elect
+from stream_service.planner.channels import TARGET
 from stream_service.planner.plan import Plan
-from stream_service.kafka.records import TARGET
+from stream_service.runtime.rebuild import digest_at, digests_in, digests_of, read_target
 from stream_service.runtime.simulation import Simulation
+from stream_service.runtime.tasks import is_rebuilding, progress_of
 from stream_service.state.stores import RocksStore
 from transform_core.errors import Refused
 from transform_core.objects import Stream
@@ -136,7 +135,7 @@ async def _compare(
 
         def collect() -> None:
             for records in simulation.take_records(transform.target.id):
-                digests = Elect.digests_of(records.keys.to_pylist(), records.values.to_pylist())
+                digests = digests_of(records.keys.to_pylist(), records.values.to_pylist())
                 # A row that came and went didn't expire, though the target may not have seen it go yet.
                 given.write({key: digest for key, digest in digests.items() if digest})
 
@@ -156,7 +155,7 @@ async def _compare(
 
 def _count_missing(present: RocksStore, given: RocksStore, by_value: bool) -> tuple[int, int]:
     missing = total = 0
-    for key, digest in Elect.digests_in(present):
-        (other,) = given.get_many([key])
+    for key, digest in digests_in(present):
+        other = digest_at(given, key)
         missing, total = missing + (other != digest if by_value else other is None), total + 1
     return missing, total

@@ -13,11 +13,11 @@ from stream_service.deploy.skipping import skip
 from stream_service.deploy.upgrade import upgrade
 from stream_service.kafka.claims import is_claimed_by_others
 from stream_service.kafka.cluster import Cluster
+from stream_service.planner.channels import POSITIONS, PROBLEMS, SINK
+from stream_service.runtime.fencing import fence_all
 from stream_service.runtime.table_sink import drain
-from stream_service.runtime.tasks import fence_tasks
 from stream_service.runtime.topics import internal_topics
 from stream_service.settings import Settings
-from stream_service.kafka.records import POSITIONS, PROBLEMS, SINK
 from transform_core.errors import Refused
 
 
@@ -27,7 +27,7 @@ async def halt(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
     if state == "retired" or deployment.state == "active":
         await asyncio.to_thread(catalog.update, deployment.id, lambda old: old.model_copy(update={"state": state}))
     if cluster:
-        await fence_tasks(cluster, deployment)
+        await fence_all(cluster, catalog, deployment)
         await drain(cluster, deployment, stores)
         if state == "retired":
             await clear_away(cluster, deployment)

@@ -12,7 +12,7 @@ from stream_service.deploy import batch_rules
 from stream_service.deploy.in_place import settled_like
 from stream_service.deploy.project import Project, cycle_refusal
 from stream_service.deploy.succession import NewTransform
-from stream_service.planner.plan import plan_transform
+from stream_service.planner.planner import plan_transform
 from transform_core.errors import Refusals, Refused
 from transform_core.objects import DataObject, Stream, Transform
 from transform_core.syntax.definitions import written_settings

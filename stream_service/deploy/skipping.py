@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment, channel_of
 from stream_service.kafka.cluster import Cluster, Topic
-from stream_service.runtime.positions import commit_position, read_positions
-from stream_service.runtime.tasks import fence_tasks, start_of, tasks_of
+from stream_service.planner.channels import POSITIONS, PROBLEMS, SINK
+from stream_service.runtime.fencing import take_over
+from stream_service.runtime.positions import commit_positions, read_positions
+from stream_service.runtime.tasks import start_of, tasks_of
 from stream_service.runtime.topic_checks import loss_of
 from stream_service.runtime.topics import internal_topics
 from stream_service.runtime.ways_out import can_go_on_without, can_skip, read_topics, start_again
-from stream_service.kafka.writer import Writer
-from stream_service.kafka.records import POSITIONS, PROBLEMS, SINK
 from transform_core.errors import Refused
 
 # Fields of a deployment, with their new values.
@@ -66,10 +66,9 @@ async def _move_positions(
     catalog: Catalog, cluster: Cluster, old: Deployment, new: Deployment, lost: Mapping[str, Topic | None]
 ) -> list[str]:
     """Every task's is written again, since the topic that keeps them may be new."""
-    await fence_tasks(cluster, old)
-    started, skipped = catalog.started_tasks(old.application_id), []
-    for task in await tasks_of(cluster, new):
-        async with Writer.open(cluster.connection, new.transactional_id(task.name)) as writer:
+    async with take_over(cluster, catalog, old) as writer:
+        started, skipped = catalog.started_tasks(old.application_id), []
+        for task in await tasks_of(cluster, new):
             committed = (await read_positions(cluster, old, [task.input], stable=True)).get(task.input)
             is_forgotten = committed is None and task.name in started
             if is_forgotten and old.topic(POSITIONS) in lost:
@@ -87,7 +86,7 @@ async def _move_positions(
                 skipped.append(f"Topic {topic}, partition {partition} goes on from offset {earliest}.")
             if old.topic(PROBLEMS) in lost:
                 position = replace(position, retried_to=0)
-            await commit_position(writer, new, task.input, position)
+            await commit_positions(writer, new, {task.input: position})
             if old.topic(PROBLEMS) in lost and task.name in started:
-                catalog.mark_started(old.application_id, task.name, 0)
+                catalog.mark_started(old.application_id, {task.name: 0})
     return skipped

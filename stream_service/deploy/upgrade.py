@@ -11,13 +11,13 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.changed_meanings import changed_meanings
 from stream_service.kafka.claims import make_claim
 from stream_service.kafka.cluster import Cluster
-from stream_service.runtime.positions import commit_position, read_positions
+from stream_service.kafka.writer import Writer
+from stream_service.planner.channels import POSITIONS, PROBLEMS
+from stream_service.runtime.exchange import MESSAGE_BYTES
+from stream_service.runtime.positions import commit_positions, read_positions
 from stream_service.runtime.tasks import tasks_of
 from stream_service.runtime.topics import all_topics, internal_topics
-from stream_service.kafka.writer import Writer
 from stream_service.settings import Settings
-from stream_service.runtime.exchange import MESSAGE_BYTES
-from stream_service.kafka.records import POSITIONS, PROBLEMS
 from transform_core.errors import Refused
 
 # No topic has this id, so whatever later takes a missing one's name is a namesake.
@@ -91,6 +91,6 @@ async def _upgrade(old: Deployment, ids: dict[str, str], catalog: Catalog, clust
 
 async def _keep_positions(deployment: Deployment, ids: dict[str, str], cluster: Cluster) -> None:
     for task in (task for task in await tasks_of(cluster, deployment) if task.input.topic in ids):
-        async with Writer.open(cluster.connection, deployment.transactional_id(task.name)) as writer:
+        async with Writer.open(cluster, deployment.transactional_id(task.name)) as writer:
             for position in (await read_positions(cluster, deployment, [task.input], stable=True)).values():
-                await commit_position(writer, deployment, task.input, position)
+                await commit_positions(writer, deployment, {task.input: position})

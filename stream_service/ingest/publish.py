@@ -19,9 +19,9 @@ from stream_service.ingest.inputs import Data, OnProgress, read_data
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import describe
 from stream_service.kafka.pack import pack
+from stream_service.kafka.records import FRAMING_BYTES
 from stream_service.kafka.writer import Writer
 from stream_service.runtime.intake import Intake
-from stream_service.kafka.records import FRAMING_BYTES
 from transform_core.errors import Refused, Unavailable
 
 # `unchecked` reads a file as usual, but sends its bad rows too.
@@ -50,7 +50,7 @@ async def publish(
             f"a column has one writer, and {writer_transform.name} writes to {stream.name}.", f"Publish to {sources}."
         )
     partitions = len(await cluster.partitions_of(stream.topic))
-    most_bytes = (await cluster.accepts(stream.topic)).record_bytes
+    most_bytes = (await cluster.limits(stream.topic)).record_bytes
     intake = Intake(stream, partitions, secrets.randbelow(partitions))
     label, chunks = read_data(data, stream, raw=checking == "raw", note=note)
 
@@ -60,24 +60,23 @@ async def publish(
         )
         spool.seek(0)
         seconds = min(_SECONDS + _SECONDS_PER_CHUNK * len(sizes), _MOST_SECONDS)
-        async with Writer.open(cluster.connection, f"{prefix}publish.{secrets.token_hex(8)}", seconds) as writer:
+        async with Writer.open(cluster, f"{prefix}publish.{secrets.token_hex(8)}", seconds) as writer:
             outcome = "Nothing was published."
             try:
-                await writer.begin()
                 timestamp = 0
                 for number in range(len(sizes)):
                     timestamp = max(time.time_ns() // 1_000_000, timestamp)
                     keys, values = pickle.load(spool)
-                    sends = intake.route(keys, values, timestamp)
-                    await writer.send(batch for send in sends for batch in pack(stream.topic, send, most_bytes))
-                    timestamp += len(sends)
+                    send = intake.route(keys, values, timestamp)
+                    await writer.send(pack(stream.topic, send, most_bytes))
+                    timestamp = int(send.timestamps.max(initial=timestamp)) + 1
                     progress("Publishing", (number + 1) / len(sizes))
                 outcome = f"Either all rows were published or none: look with `weir query {stream.name}`."
                 await writer.commit()
             except BaseException as error:
                 await writer.abort()
-                if isinstance(error, KafkaError | TimeoutError | AssertionError):
-                    raise Unavailable(f"publishing failed: {describe(error)}.", outcome) from None
+                if isinstance(error, KafkaError | TimeoutError | Unavailable):
+                    raise Unavailable(f"publishing failed: {describe(error).rstrip('.')}.", outcome) from None
                 raise
     return sum(sizes)
 

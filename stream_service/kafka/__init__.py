@@ -1,1 +1,1 @@
-"""Everything that talks to Kafka: topics, readers, transactions and the local broker."""
+"""The wire: topics, fetches, transactions, and the local broker."""

@@ -13,7 +13,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection, create_conn
 from aiokafka.protocol.coordination import FindCoordinatorRequest
@@ -143,16 +143,6 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             yield
         finally:
             timer.cancel()
-
-
-class Producer(AIOKafkaProducer):  # type: ignore[misc]
-    """aiokafka's producer, on that client."""
-
-    def __init__(self, client_options: dict[str, Any], **options: Any) -> None:
-        super().__init__(**client_options, **options)
-        client = Client(**client_options)
-        client.cluster = self._metadata
-        self.client = self._sender.client = client
 
 
 async def _first_answer(attempts: Sequence[Callable[[], Awaitable[T]]]) -> T:

@@ -16,7 +16,7 @@ from stream_service.kafka import protocol
 from stream_service.kafka.client import Client
 from stream_service.kafka.connection import REQUEST_SECONDS, Connection, check, retrying
 from stream_service.kafka.protocol import Config
-from stream_service.kafka.records import Accepts
+from stream_service.kafka.records import TopicLimits
 from transform_core.errors import Unavailable
 
 _EARLIEST, _LATEST = -2, -1
@@ -146,14 +146,14 @@ class Cluster:
 
         return await retrying(self.client, attempt)
 
-    async def accepts(self, topic: str) -> Accepts:
-        config, default = await self.config(topic), Accepts()
+    async def limits(self, topic: str) -> TopicLimits:
+        config, default = await self.config(topic), TopicLimits()
         stamps_itself = config.get("message.timestamp.type") == "LogAppendTime"
         ahead, behind = (
             None if stamps_itself else config.get(f"message.timestamp.{s}.max.ms") for s in ("after", "before")
         )
         size = int(config.get("max.message.bytes", default.record_bytes))
-        return Accepts(size, int(ahead or default.ahead_ms), int(behind or default.behind_ms))
+        return TopicLimits(size, int(ahead or default.ahead_ms), int(behind or default.behind_ms))
 
     async def earliest(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
         return await self._offsets(partitions, _EARLIEST, _UNCOMMITTED)
@@ -174,20 +174,32 @@ class Cluster:
         """Where the records end, those of open transactions included."""
         return await self._offsets(partitions, _LATEST, _UNCOMMITTED)
 
-    async def purge(self, partition: TopicPartition, before: int) -> None:
+    async def purge(self, before: Mapping[TopicPartition, int]) -> None:
+        """Deletes each partition's records up to an offset."""
+
         async def attempt() -> None:
-            request = DeleteRecordsRequest([(partition.topic, [(partition.partition, before)])], REQUEST_SECONDS * 1000)
-            response = await self.client.send(self.leader(partition), request)
-            check(response.topics[0][1][0][2], partition.topic)
+            for leader, topics in self._by_leader(before).items():
+                response = await self.client.send(
+                    leader, DeleteRecordsRequest(list(topics.items()), REQUEST_SECONDS * 1000)
+                )
+                for topic, answers, *_ in response.topics:
+                    for _, _, code, *_ in answers:
+                        check(code, topic)
 
         await retrying(self.client, attempt)
 
     def leader(self, partition: TopicPartition) -> int:
-        self.client.add_topic(partition.topic)
         leader: int | None = self.client.cluster.leader_for_partition(partition)
         if leader is None or leader < 0:
+            self.client.add_topic(partition.topic)
             raise errors.LeaderNotAvailableError(partition.topic)
         return leader
+
+    def _by_leader(self, numbers: Mapping[TopicPartition, int]) -> dict[int, dict[str, list[tuple[int, int]]]]:
+        requests: dict[int, dict[str, list[tuple[int, int]]]] = {}
+        for each, number in numbers.items():
+            requests.setdefault(self.leader(each), {}).setdefault(each.topic, []).append((each.partition, number))
+        return requests
 
     async def _send_once(self, request: Any) -> Any:
         """To one broker, which has just answered."""
@@ -198,11 +210,8 @@ class Cluster:
         self, partitions: Sequence[TopicPartition], which: int, isolation: int
     ) -> dict[TopicPartition, int]:
         async def attempt() -> dict[TopicPartition, int]:
-            requests: dict[int, dict[str, list[tuple[int, int]]]] = {}
-            for p in partitions:
-                requests.setdefault(self.leader(p), {}).setdefault(p.topic, []).append((p.partition, which))
             offsets = {}
-            for leader, topics in requests.items():
+            for leader, topics in self._by_leader(dict.fromkeys(partitions, which)).items():
                 response = await self.client.send(leader, OffsetRequest(-1, isolation, list(topics.items())))
                 for topic, answers in response.topics:
                     for partition, code, _, offset, *_ in answers:

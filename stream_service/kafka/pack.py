@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from aiokafka.structs import TopicPartition
 
-from stream_service.kafka.unpack import CHECKSUM_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, checksum
 from stream_service.kafka.records import FRAMING_BYTES, Send
+from stream_service.kafka.unpack import CHECKSUM_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, checksum
 from transform_core.formats import binary
 from transform_core.limits import MIB
 
@@ -24,42 +24,30 @@ _Digits = list[tuple[np.ndarray, np.ndarray]]
 
 @dataclass
 class RecordBatch:
-    """It stands in for aiokafka's BatchBuilder, whose methods these are."""
-
     partition: TopicPartition
     count: int
     first_time: int
     latest_time: int
     records: np.ndarray
-    _built: bytearray = field(default_factory=bytearray)
 
-    def record_count(self) -> int:
-        return self.count
-
-    def closed(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        pass
-
-    def _set_producer_state(self, producer: int, epoch: int, sequence: int) -> None:
+    def build(self, producer: int, epoch: int, sequence: int) -> bytearray:
+        """As the transactional batch that starts with this sequence number."""
         length = HEADER.size - LENGTH_END + len(self.records)
         own = (self.count - 1, self.first_time, self.latest_time, producer, epoch, sequence, self.count)
-        built = self._built = bytearray(HEADER.pack(0, length, -1, MAGIC, 0, TRANSACTIONAL, *own))
+        built = bytearray(HEADER.pack(0, length, -1, MAGIC, 0, TRANSACTIONAL, *own))
         built += self.records.data
         built[CHECKSUM_END - 4 : CHECKSUM_END] = checksum(built).to_bytes(4)
-
-    def _build(self) -> bytearray:
-        return self._built
+        return built
 
 
 def pack(topic: str, send: Send, most_bytes: int) -> Iterator[RecordBatch]:
     """Batches that the topic accepts. A batch takes its first record whatever that one's size."""
     if not len(send):
         return
+    send = send.by_partition()
     key_sizes, value_sizes = binary.sizes(send.keys), binary.sizes(send.values)
     sizes = key_sizes + value_sizes
-    cuts = _cuts(sizes + (FRAMING_BYTES - HEADER.size), min(most_bytes, _BATCH_BYTES) - HEADER.size)
+    cuts = _cuts(send.partitions, sizes + (FRAMING_BYTES - HEADER.size), min(most_bytes, _BATCH_BYTES) - HEADER.size)
     firsts = np.repeat(cuts[:-1], np.diff(cuts))
     # The unused byte, the time and the offset within the batch, and the key's length.
     numbers = (np.zeros_like(firsts), send.timestamps - send.timestamps[firsts], np.arange(len(send)) - firsts)
@@ -72,15 +60,20 @@ def pack(topic: str, send: Send, most_bytes: int) -> Iterator[RecordBatch]:
     # The last byte says that there are no headers.
     records = binary.joined(*before, send.values.fill_null(b""), b"\0")
     data, bounds = binary.buffer(records), binary.offsets(records)
-    for start, end in pairwise(cuts):
-        times, own = send.timestamps[start:end], data[bounds[start] : bounds[end]]
-        yield RecordBatch(TopicPartition(topic, send.partition), end - start, int(times[0]), int(times.max()), own)
+    starts = cuts[:-1]
+    per_batch = (send.partitions[starts], send.timestamps[starts], np.maximum.reduceat(send.timestamps, starts))
+    spans = zip(pairwise(cuts), pairwise(bounds[cuts].tolist()), *(own.tolist() for own in per_batch), strict=True)
+    for (start, end), span, partition, first_time, latest_time in spans:
+        yield RecordBatch(TopicPartition(topic, partition), end - start, first_time, latest_time, data[slice(*span)])
 
 
-def _cuts(sizes: np.ndarray, most: int) -> list[int]:
+def _cuts(partitions: np.ndarray, sizes: np.ndarray, most: int) -> list[int]:
+    """Where each batch starts, and then where the last one ends."""
     cuts, reached = [0], np.concatenate([[0], np.cumsum(sizes)])
-    while cuts[-1] < len(sizes):
-        cuts.append(max(int(np.searchsorted(reached, reached[cuts[-1]] + most, "right")) - 1, cuts[-1] + 1))
+    for end in (*(np.flatnonzero(np.diff(partitions)) + 1).tolist(), len(sizes)):
+        while reached[end] - reached[cuts[-1]] > most and cuts[-1] + 1 < end:
+            cuts.append(max(int(np.searchsorted(reached, reached[cuts[-1]] + most, "right")) - 1, cuts[-1] + 1))
+        cuts.append(end)
     return cuts
 
 

@@ -1,111 +1,170 @@
-"""Reads one partition's committed records, a batch at a time.
-
-aiokafka's consumer builds two Python objects for each record, which costs more than evaluating it, and can't
-get past the empty control batches that compaction leaves. So this sends its fetch requests itself.
-"""
+"""Reads a topic's committed records, a batch at a time."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
-from aiokafka import errors
-from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.client import ConnectionGroup
 from aiokafka.structs import TopicPartition
 
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.connection import check, retrying
-from stream_service.kafka.unpack import unpack
+from stream_service.kafka.fetch import Answer, OutOfRange, SharedFetches, fetch
 from stream_service.kafka.records import Records
-from transform_core.limits import MIB
+from stream_service.kafka.unpack import unpack
 
-_FETCH_BYTES = 8 * MIB
-_READ_COMMITTED = 1
-
-
-class OutOfRange(Exception):
-    """The partition no longer has the reader's position."""
+# Once one broker has answered, how long the others' answers are waited for, so that one batch has them all.
+_GATHER_SECONDS = 0.004
 
 
-class PartitionReader:
-    """A waiting fetch holds its connection up, so a reader that waits needs a cluster of its own.
+class Reader:
+    """Some partitions of one topic, with one fetch for each broker that leads any of them.
 
     After a failed fetch, `check_topic` raises if the topic is gone or is a namesake. By default, only if it is gone.
+    A waiting fetch holds its connection up, so each reader that waits needs a `connection` number of its own.
     """
 
     def __init__(
         self,
         cluster: Cluster,
-        partition: TopicPartition,
-        position: int,
+        topic: str,
+        positions: Mapping[int, int],
         check_topic: Callable[[], Awaitable[object]] | None = None,
+        connection: int = ConnectionGroup.DEFAULT,
+        sharing: tuple[SharedFetches, str] | None = None,
     ) -> None:
-        self._check_topic = check_topic or partial(cluster.partitions_of, partition.topic)
-        self._cluster = cluster
-        self._partition = partition
-        self._fetched: Iterator[Records] = iter(())
-        self._end = position
-        # From the last answer that showed it: where the partition ended, and the time before that was asked.
-        self._written_end = position
-        self._asked_at: int | None = None
-        self.position = position
+        """`sharing` has the topic's id."""
+        self.topic = topic
+        # In the order in which they are served. Those that have just been served are the last.
+        self.positions = dict(positions)
+        self._cluster, self._connection = cluster, connection
+        self._check_topic = check_topic or partial(cluster.partitions_of, topic)
+        self._shared, self._topic_id = sharing or (SharedFetches(), "")
+        self._fetches: dict[asyncio.Task[Answer], list[int]] = {}
+        self._unpacking: Iterator[tuple[Records, bool]] | None = None
+        self._answers: list[Answer] = []
+        self._stable_ends = dict(positions)
+        self._shared.join(self._topic_id)
+        self._shared.behind.add(self)
 
     @property
     def behind(self) -> bool:
-        return self.position < self._end
-
-    @property
-    def drained_at(self) -> int | None:
-        """In milliseconds, a time at which nothing was left to read, not even in an open transaction."""
-        return self._asked_at if self.position >= self._written_end else None
+        if self._unpacking or any(self.positions[partition] < end for partition, end in self._stable_ends.items()):
+            return True
+        is_shared = self._shared.is_shared(self._topic_id)
+        return is_shared and any(self._shared.recent(self._topic_id, own) for own in self._by_leader(self.positions))
 
     async def read(self, wait_ms: int = 0) -> Records:
         """The next records; none if the wait ends first."""
-        records = next(self._fetched, None)
-        if records is None:
-            data, aborted = await retrying(self._cluster.client, lambda: self._fetch(wait_ms))
-            self._fetched = unpack(self._partition, self.position, data, aborted)
-            records = next(self._fetched)
-        self.position = records.end
+        try:
+            (records,) = await read_together([self], wait_ms)
+        except BaseException:
+            self._cancel()
+            raise
         return records
 
-    async def _fetch(self, wait_ms: int) -> tuple[bytes, Sequence[tuple[int, int]]]:
-        topic, partition = self._partition
-        wanted = [(topic, [(partition, self.position, _FETCH_BYTES)])]
-        request = FetchRequest(wait_ms, 1, _FETCH_BYTES, _READ_COMMITTED, wanted)
-        # Read after the fetch, the clock could be past records that came while this process was frozen.
-        leader, asked_at = self._cluster.leader(self._partition), time.time_ns() // 1_000_000
-        response = await self._cluster.client.send(leader, request, held_seconds=wait_ms / 1000)
-        check(getattr(response, "error_code", 0), topic)
-        if not response.topics:
-            # That is how a broker answers a client that is over its quota, whatever is waiting.
-            return b"", ()
-        _, code, written_end, stable_end, _, aborted, *_, data = response.topics[0][1][0]
-        if code:
-            # Retrying a deleted topic would read its next namesake from this one's position.
-            await self._check_topic()
-        if code == errors.OffsetOutOfRangeError.errno:
-            raise OutOfRange
-        check(code, topic)
-        self._end, self._written_end, self._asked_at = stable_end, written_end, asked_at
-        return data or b"", aborted or ()
+    def close(self) -> None:
+        self._cancel()
+        self._shared.leave(self._topic_id)
+        self._shared.behind.discard(self)
+
+    def start_fetches(self, wait_ms: int) -> list[asyncio.Task[Answer]]:
+        """Those under way, if it needs any."""
+        if self._unpacking:
+            return []
+        busy = {partition for own in self._fetches.values() for partition in own}
+        groups = self._by_leader({p: position for p, position in self.positions.items() if p not in busy})
+        most_bytes = self._shared.fetch_bytes // max(len(groups) + len(self._fetches), 1)
+        for own in groups:
+            own_fetch = partial(
+                fetch, self._cluster, self.topic, own, wait_ms, most_bytes, self._connection, self._check_topic
+            )
+            self._fetches[asyncio.create_task(self._shared.answer(self._topic_id, own, wait_ms, own_fetch))] = list(own)
+        return list(self._fetches)
+
+    def take(self) -> Records:
+        """The next records, of the answers that have come."""
+        records = self._next_records()
+        for partition, end in records.ends.items():
+            del self.positions[partition]
+            self.positions[partition] = end
+        (self._shared.behind.add if self.behind else self._shared.behind.discard)(self)
+        return records
+
+    def _next_records(self) -> Records:
+        if self._unpacking is None:
+            done = sorted((task for task in self._fetches if task.done()), key=lambda task: min(self._fetches[task]))
+            self._answers = [task.result() for task in done if self._fetches.pop(task)]
+            parts = {partition: part for answer in self._answers for partition, part in answer.parts.items()}
+            if not parts:
+                return Records.none(self.topic)
+            self._stable_ends |= {partition: part.stable_end for partition, part in parts.items()}
+            positions = {partition: self.positions[partition] for partition in parts}
+            key = (*self._answers[1:], *positions.items())
+            if key in self._answers[0].unpacked:
+                return self._answers[0].unpacked[key]
+            self._unpacking = unpack(self.topic, parts, positions)
+        else:
+            key = ()
+        records, is_last = next(self._unpacking)
+        if is_last:
+            records = replace(records, drained_at=self._drained_at(records))
+            if key and self._shared.is_shared(self._topic_id):
+                self._answers[0].unpacked[key] = records
+            self._unpacking, self._answers = None, []
+        return records
+
+    def _drained_at(self, last: Records) -> dict[int, int]:
+        return {
+            partition: answer.asked_at
+            for answer in self._answers
+            for partition, part in answer.parts.items()
+            if last.ends.get(partition, self.positions[partition]) >= part.written_end
+        }
+
+    def _by_leader(self, positions: Mapping[int, int]) -> list[dict[int, int]]:
+        groups: defaultdict[int | None, dict[int, int]] = defaultdict(dict)
+        leader_of = self._cluster.client.cluster.leader_for_partition
+        for partition, position in positions.items():
+            groups[leader_of(TopicPartition(self.topic, partition))][partition] = position
+        return list(groups.values())
+
+    def _cancel(self) -> None:
+        for task in self._fetches:
+            _ = task.cancel() or task.cancelled() or task.exception()
+        self._fetches = {}
+
+
+async def read_together(readers: Sequence[Reader], wait_ms: int) -> list[Records]:
+    """Each one's next records, once any has an answer. Fetches that are still waiting go on."""
+    fetches = [reader.start_fetches(wait_ms) for reader in readers]
+    waiting = {task for own in fetches for task in own}
+    if all(fetches):
+        _, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+    if waiting:
+        await asyncio.wait(waiting, timeout=_GATHER_SECONDS)
+    return [reader.take() for reader in readers]
 
 
 async def read_range(cluster: Cluster, partition: TopicPartition, start: int, end: int) -> AsyncIterator[Records]:
     """What is left between two offsets."""
-    reader = PartitionReader(cluster, partition, start)
-    while reader.position < end:
+    number = partition.partition
+    reader = Reader(cluster, partition.topic, {number: start})
+    while reader.positions[number] < end:
         try:
             records = await reader.read(wait_ms=100)
         except OutOfRange:
             earliest = (await cluster.earliest([partition]))[partition]
-            if earliest <= reader.position:
+            if earliest <= reader.positions[number]:
                 return
-            reader.position = earliest
+            reader.positions[number] = earliest
             continue
-        yield records.split_at(end)[0] if records.end > end else records
+        if records.ends:
+            yield records.before(end) if records.end > end else records
 
 
 async def read_topic(

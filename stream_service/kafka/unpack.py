@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from operator import lt
 from typing import NamedTuple
 
 import google_crc32c
@@ -11,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 from aiokafka import codec, errors
 from aiokafka.record.util import decode_varint
-from aiokafka.structs import TopicPartition
 
 from stream_service.kafka.records import Records
 from transform_core.errors import Stopped
@@ -35,47 +36,75 @@ _LARGEST_BATCH = 1024 * MIB
 _PIECE = 64 * 1024
 
 
+class Fetched(NamedTuple):
+    """What a fetch gave for one partition."""
+
+    start: int
+    data: bytes
+    # The producer and first offset of each aborted transaction.
+    aborted: Sequence[tuple[int, int]] = ()
+    # Where the partition ends, without and with the transactions that are open.
+    stable_end: int = 0
+    written_end: int = 0
+
+
 class _Batch(NamedTuple):
+    partition: int
     offset: int
     time: int
     # 0 if the broker has stamped the batch, and the records' own times don't count.
     own_times: int
     records: int
+    # The offset of the first that is wanted.
+    wanted_from: int
     body: bytes | memoryview
 
 
-def unpack(
-    partition: TopicPartition, position: int, data: bytes, aborted: Sequence[tuple[int, int]]
-) -> Iterator[Records]:
-    """The committed records from a position on. It gives at least one batch, which may be empty."""
-    upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
-    aborting: set[int] = set()
+def unpack(topic: str, parts: Mapping[int, Fetched], positions: Mapping[int, int]) -> Iterator[tuple[Records, bool]]:
+    """The committed records from the positions on, and whether they are the last. Those may be none."""
     batches: list[_Batch] = []
-    start = end = position
+    ends: dict[int, int] = {}
     size = count = 0
-    for raw in _whole_batches(partition, data):
-        if size >= _MOST_BYTES or count >= _MOST_RECORDS:
-            yield _records(partition, batches, start, end)
-            batches, start, size, count = [], end, 0, 0
+    for partition, part in parts.items():
+        for end, batch in _committed(topic, partition, part, positions[partition]) if part.data else ():
+            if size >= _MOST_BYTES or count >= _MOST_RECORDS:
+                yield _records(topic, batches, ends), False
+                batches, ends, size, count = [], {}, 0, 0
+            ends[partition] = end
+            if batch:
+                batches.append(batch)
+                size, count = size + len(batch.body), count + batch.records
+    yield _records(topic, batches, ends), True
+
+
+def end_of(topic: str, part: Fetched) -> int:
+    """The offset after its last whole batch."""
+    headers = (HEADER.unpack_from(raw) for raw in _whole_batches(topic, part.data))
+    return max((header[0] + header[6] + 1 for header in headers), default=part.start)
+
+
+def _committed(topic: str, partition: int, part: Fetched, position: int) -> Iterator[tuple[int, _Batch | None]]:
+    """The offset after each batch past the position, with the batch if it holds committed records."""
+    upcoming = sorted(part.aborted, key=lambda transaction: -transaction[1])
+    aborting: set[int] = set()
+    for raw in _whole_batches(topic, part.data):
         offset, _, _, _, expected, flags, last, time, latest, producer, _, _, own = HEADER.unpack_from(raw)
         if checksum(raw) != expected:
-            raise errors.CorruptRecordException(f"{partition.topic}, offset {offset}")
-        end = max(end, offset + last + 1)
+            raise errors.CorruptRecordException(f"{topic}, offset {offset}")
         while upcoming and upcoming[-1][1] <= offset + last:
             aborting.add(upcoming.pop()[0])
-        if not own or (flags & TRANSACTIONAL and producer in aborting and not flags & _CONTROL):
-            continue
-        body = _decompressed(raw[HEADER.size :], _CODECS[flags & _CODEC], partition.topic, offset)
-        if not flags & _CONTROL:
-            stamped = flags & _APPEND_TIME
-            batches.append(_Batch(offset, latest if stamped else time, int(not stamped), own, body))
-            size, count = size + len(body), count + own
-        elif producer in aborting and _marker(bytearray(body)) == _ABORT:
-            aborting.discard(producer)
-    rest = [_records(partition, batches, start, end)]
-    # The generator stays suspended here until the next read, and shouldn't hold on to any of this.
-    batches, data, raw, body = [], b"", memoryview(b""), b""
-    yield rest.pop()
+        batch, is_aborted = None, flags & TRANSACTIONAL and producer in aborting
+        if own and flags & _CONTROL:
+            if is_aborted and _marker(bytearray(raw[HEADER.size :])) == _ABORT:
+                aborting.discard(producer)
+        elif own and not is_aborted:
+            body, stamped = (
+                _decompressed(raw[HEADER.size :], _CODECS[flags & _CODEC], topic, offset),
+                flags & _APPEND_TIME,
+            )
+            batch = _Batch(partition, offset, latest if stamped else time, int(not stamped), own, position, body)
+        if offset + last >= position:
+            yield offset + last + 1, batch
 
 
 def checksum(batch: bytearray | memoryview) -> int:
@@ -83,12 +112,12 @@ def checksum(batch: bytearray | memoryview) -> int:
     return value
 
 
-def _whole_batches(partition: TopicPartition, data: bytes) -> Iterator[memoryview]:
+def _whole_batches(topic: str, data: bytes) -> Iterator[memoryview]:
     """A fetch may end in the middle of one."""
     view, start = memoryview(data), 0
     while (end := start + LENGTH_END + int.from_bytes(data[start + 8 : start + LENGTH_END])) <= len(data):
         if data[start + _MAGIC_AT] != MAGIC:
-            cause = f"the topic {partition.topic} has records in a format from before Kafka 0.11."
+            cause = f"the topic {topic} has records in a format from before Kafka 0.11."
             raise Stopped(cause, "Copy them to a new topic.")
         yield view[start:end]
         start = end
@@ -124,10 +153,10 @@ def _marker(record: bytearray) -> bytearray:
     return record[at + 2 : at + 4]
 
 
-def _records(partition: TopicPartition, batches: Sequence[_Batch], start: int, end: int) -> Records:
+def _records(topic: str, batches: Sequence[_Batch], ends: Mapping[int, int]) -> Records:
     if not batches:
-        return Records.of(partition.topic, partition.partition, [], end)
-    bases, times, own_times, counts, bodies = zip(*batches, strict=True)
+        return replace(Records.none(topic), ends=ends)
+    partitions, bases, times, own_times, counts, wanted_from, bodies = zip(*batches, strict=True)
     text = b"".join(bodies)
     data = np.frombuffer(text, np.uint8)
     try:
@@ -138,11 +167,11 @@ def _records(partition: TopicPartition, batches: Sequence[_Batch], start: int, e
         keys, at = _sized(data, at, bounds[1:])
         values, _ = _sized(data, at, bounds[1:])
     except (IndexError, ValueError):
-        raise errors.CorruptRecordException(f"{partition.topic}, after offset {start}") from None
+        raise errors.CorruptRecordException(f"{topic}, after offset {bases[0]}") from None
     offsets = np.repeat(bases, counts) + offset_deltas
     timestamps = np.repeat(times, counts) + time_deltas * np.repeat(own_times, counts)
-    records = Records(partition.topic, partition.partition, keys, values, offsets, timestamps, end)
-    return records.split_at(start)[1] if offsets[0] < start else records
+    records = Records(topic, keys, values, np.repeat(np.array(partitions, np.int32), counts), offsets, timestamps, ends)
+    return records.where(offsets >= np.repeat(wanted_from, counts)) if any(map(lt, bases, wanted_from)) else records
 
 
 def _bounds(text: bytes, count: int) -> np.ndarray:

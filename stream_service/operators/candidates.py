@@ -1,101 +1,142 @@
-"""The live candidates for one target key, and the rule that picks the one to publish."""
+"""The live rows that have one target key, and the rule that picks the one to publish.
+
+Each has a numbered place in the state. The winner has the first, and there says how many places are taken.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-import msgspec
+import numpy as np
+import pyarrow as pa
 
-from stream_service.streaming.origins import NUMBER, Origin, offset_of
-from stream_service.state.state import State
+from stream_service.operators.provenance import POSITION, SourceRecord, source_records
+from stream_service.state.state import KIND_AT, PREFIX_BYTES, State
+from transform_core.formats import binary
 
-FIRST_SEAT = b"f"
+FIRST, OTHER = b"f", b"o"
 
-_OTHER_SEAT = b"o"
+# A row's positions, and its id.
+Origin = tuple[bytes, bytes]
+
+# The number of places, `stale`, `reported`, the number of positions, and the id's length. Those and the value follow.
+_HEADER = struct.Struct("<I??BI")
+_HEADERS = np.dtype([("places", "<u4"), ("flags", "<u2"), ("width", "u1"), ("id_bytes", "<u4")])
 
 
-class Candidate(msgspec.Struct, array_like=True, gc=False):
-    """Each has a numbered seat in the state. The winner has the first, and there says how many seats are taken."""
-
+@dataclass(eq=False)
+class Candidate:
     origin: Origin
     value: bytes
-    seats: int = 1
+    places: int = 1
     # A later version of one of its source rows has been seen, so its retraction is on the way.
     stale: bool = False
     reported: bool = False
 
+    @classmethod
+    def decode(cls, entry: bytes) -> Candidate:
+        places, stale, reported, width, id_bytes = _HEADER.unpack_from(entry)
+        middle = _HEADER.size + width * POSITION.size
+        origin = entry[_HEADER.size : middle], entry[middle : middle + id_bytes]
+        return cls(origin, entry[middle + id_bytes :], places, stale, reported)
+
+    def encode(self) -> bytes:
+        positions, row_id = self.origin
+        header = _HEADER.pack(self.places, self.stale, self.reported, len(positions) // POSITION.size, len(row_id))
+        return b"".join((header, positions, row_id, self.value))
+
+    @cached_property
+    def records(self) -> list[SourceRecord]:
+        return source_records(*self.origin)
+
     @property
-    def age(self) -> tuple[bytes, Origin]:
-        return max(self.origin[0], self.origin[2]), self.origin
+    def age(self) -> tuple[SourceRecord, Origin]:
+        """The oldest has the least."""
+        return max(self.records), self.origin
+
+    @property
+    def timestamp(self) -> int:
+        return max(timestamp for timestamp, *_ in POSITION.iter_unpack(self.origin[0]))
 
 
-encode_candidate = msgspec.msgpack.Encoder().encode
-decode_candidate = msgspec.msgpack.Decoder(Candidate).decode
+def sole_candidates(positions: pa.Array, ids: pa.Array, values: pa.Array) -> pa.Array:
+    """What `Candidate.encode` gives for rows that have no rival."""
+    headers = np.zeros(len(ids), _HEADERS)
+    headers["places"], headers["id_bytes"] = 1, binary.sizes(ids)
+    headers["width"] = binary.sizes(positions) // POSITION.size
+    return binary.joined(binary.fixed(headers), positions, ids, values)
 
 
-class Contest:
-    def __init__(self, key: bytes, first_seat: bytes | None, state: State) -> None:
-        self._key = key
-        self._stored = [first_seat] if first_seat else []
-        seated = [decode_candidate(value) for value in self._stored]
-        if seated and seated[0].seats > 1:
-            self._stored += filter(None, state.get_many([self._seat(number) for number in range(1, seated[0].seats)]))
-            seated += map(decode_candidate, self._stored[1:])
-        self._seated = [candidate.origin for candidate in seated]
-        self.candidates = {candidate.origin: candidate for candidate in seated}
-        self.winner = seated[0] if seated and not seated[0].stale else None
+def other_key(first_key: bytes, place: int) -> bytes:
+    return first_key[:KIND_AT] + OTHER + place.to_bytes(4) + first_key[PREFIX_BYTES:]
 
-    def offer(self, origin: Origin, value: bytes | None) -> None:
+
+class Candidates:
+    """`first_key` is the first place's key in the state, and `first` its entry."""
+
+    def __init__(self, first_key: bytes, first: bytes | None, state: State) -> None:
+        self._first_key = first_key
+        self._stored = [first] if first else []
+        placed = list(map(Candidate.decode, self._stored))
+        if placed and placed[0].places > 1:
+            self._stored += filter(None, state.get_many([self._key(place) for place in range(1, placed[0].places)]))
+            placed += map(Candidate.decode, self._stored[1:])
+        self._placed = [candidate.origin for candidate in placed]
+        self.live = {candidate.origin: candidate for candidate in placed}
+        self.winner = placed[0] if placed and not placed[0].stale else None
+
+    def apply(self, origin: Origin, value: bytes | None) -> None:
         if value is None:
-            self.candidates.pop(origin, None)
+            self.live.pop(origin, None)
         else:
-            self.candidates[origin] = Candidate(origin, value)
+            self.live[origin] = Candidate(origin, value)
 
     def keep_latest(self) -> None:
-        self.winner = max(self.candidates.values(), key=lambda candidate: candidate.age)
-        self.candidates = {self.winner.origin: self.winner}
+        self.winner = max(self.live.values(), key=lambda candidate: candidate.origin)
+        self.live = {self.winner.origin: self.winner}
 
-    def elect_oldest(self) -> list[Candidate]:
+    def pick_oldest(self) -> list[Candidate]:
         """Gives the candidates that have newly lost to a different row."""
-        if len(self.candidates) > 1:
-            _mark_stale(list(self.candidates.values()))
-        running = [candidate for candidate in self.candidates.values() if not candidate.stale]
+        if len(self.live) <= 1:
+            self.winner = next((candidate for candidate in self.live.values() if not candidate.stale), None)
+            return []
+        _mark_stale(list(self.live.values()))
+        running = [candidate for candidate in self.live.values() if not candidate.stale]
         self.winner = winner = min(running, key=lambda candidate: candidate.age, default=None)
         losers = [loser for loser in running if winner and loser.value != winner.value and not loser.reported]
         for loser in losers:
             loser.reported = True
         return losers
 
-    def save(self, state: State) -> int:
-        """Gives how many more candidates there are. Few change seats, so that a crowded key costs few writes."""
-        count = len(self.candidates)
-        seats = [origin if origin in self.candidates else None for origin in self._seated[:count]]
-        seats += [None] * (count - len(seats))
-        standing = iter(self.candidates.keys() - set(seats))
-        order = [self.candidates[origin or next(standing)] for origin in seats]
+    def save(self, state: State) -> None:
+        """Few change places, so that a crowded key costs few writes."""
+        count = len(self.live)
+        places = [origin if origin in self.live else None for origin in self._placed[:count]]
+        places += [None] * (count - len(places))
+        unplaced = iter(self.live.keys() - set(places))
+        order = [self.live[origin or next(unplaced)] for origin in places]
         if self.winner:
             place = order.index(self.winner)
             order[0], order[place] = order[place], order[0]
-        for number in range(max(count, len(self._stored))):
-            if number < count:
-                order[number].seats = 1 if number else count
-            value = encode_candidate(order[number]) if number < count else None
-            if value != (self._stored[number] if number < len(self._stored) else None):
-                state.writes[self._seat(number)] = value
-        return count - len(self._stored)
+        for place in range(max(count, len(self._stored))):
+            if place < count:
+                order[place].places = 1 if place else count
+            entry = order[place].encode() if place < count else None
+            if entry != (self._stored[place] if place < len(self._stored) else None):
+                state.writes[self._key(place)] = entry
+        state.gained += count - len(self._stored)
 
-    def _seat(self, number: int) -> bytes:
-        return _OTHER_SEAT + NUMBER.pack(number) + self._key if number else FIRST_SEAT + self._key
+    def _key(self, place: int) -> bytes:
+        return other_key(self._first_key, place) if place else self._first_key
 
 
 def _mark_stale(candidates: Sequence[Candidate]) -> None:
     """When a row's join key changes, its new rows can overtake the retraction of its old ones."""
-    newest: dict[bytes, bytes] = {}
-    for identity, offset in (version for candidate in candidates for version in _versions(candidate.origin)):
-        newest[identity] = max(offset, newest.get(identity, offset))
+    newest: dict[bytes, int] = {}
+    for record in (record for candidate in candidates for record in candidate.records):
+        newest[record.id] = max(record.offset, newest.get(record.id, 0))
     for candidate in candidates:
-        candidate.stale |= any(offset < newest[identity] for identity, offset in _versions(candidate.origin))
-
-
-def _versions(origin: Origin) -> Iterator[tuple[bytes, bytes]]:
-    return ((row_id[NUMBER.size :], offset_of(age)) for age, row_id in (origin[:2], origin[2:4]) if age)
+        candidate.stale |= any(record.offset < newest[record.id] for record in candidate.records)

@@ -1,149 +1,140 @@
-"""The last operator of a keyed target: it keeps every live candidate for each key, and publishes one."""
+"""The last operator of a keyed target whose keys can collide: it keeps every live row of each key, and publishes one."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from heapq import merge
-from itertools import compress, groupby, pairwise
+from itertools import compress, groupby
+from operator import itemgetter
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
-from stream_service.streaming import columns, origins
-from stream_service.runtime.exchange import read_changes, send_changes
-from stream_service.operators.candidates import FIRST_SEAT, Contest, decode_candidate
-from stream_service.streaming.origins import Origin, timestamp_of
-from stream_service.streaming.packing import packed_bytes, packed_tuples
-from stream_service.runtime.problems import Problem
-from stream_service.kafka.records import CANDIDATES, TARGET, Records, Send, Step, Steps, Surroundings
-from stream_service.state.stores import Store
+from stream_service.operators import provenance
+from stream_service.operators.candidates import FIRST, Candidate, Candidates, sole_candidates
+from stream_service.operators.protocol import Changes, Operator, OperatorContext, Provenance, interleaved
+from stream_service.state.state import PREFIX_BYTES
 from transform_core.formats import binary
 from transform_core.limits import MIB
-from transform_core.plan.compile import Compiled
 
-# A target key, the age of the change that caused this, a candidate's origin, its row or NULL to retract it, and
-# that row's timestamp. A key's consecutive offers from one change take effect together.
-OFFERS = pa.schema([*((name, pa.binary()) for name in ("key", "cause", "origin", "value")), ("time", pa.int64())])
-
-_ORIGIN = msgspec.msgpack.Decoder(Origin)
-# A key with more candidates than this holds one election for each batch, not for each change.
+# A key with more candidates than this picks a winner once for each batch, not for each change.
 _CROWDED = 16
 _STEP_ROWS = 20_000
 _STEP_BYTES = 8 * MIB
-# No UTF-8 text starts with this.
-_AFTER_ALL = b"\xff" * 8
 
 
-def send_offers(offers: pa.Table, surroundings: Surroundings) -> list[Send]:
-    return send_changes(CANDIDATES, surroundings.partitions[CANDIDATES], offers, lambda keys: keys)
+class _Upsert(NamedTuple):
+    # In the input, of the change that caused it.
+    place: int
+    key: bytes
+    # None deletes.
+    value: bytes | None
+    timestamp: int
 
 
-class Elect:
-    """While `quiet`, as during a rebuild, it publishes nothing. `reconcile` ends that."""
+class Materialize(Operator):
+    """The oldest row wins or, with `latest_wins`, the latest. With `net`, a batch gives only each key's net change."""
 
-    def __init__(self, compiled: Compiled, surroundings: Surroundings) -> None:
-        self._sources = compiled.transform.sources
-        self._latest_wins = compiled.join is None and not any(source.key for source in self._sources)
-        self._together = compiled.join is not None
-        self._state = surroundings.state
-        self._partition = surroundings.partition
-        self.quiet = False
+    def __init__(self, latest_wins: bool, net: bool, context: OperatorContext) -> None:
+        self._latest_wins, self._net = latest_wins, net
+        self._context, self._state = context, context.state
+        # The partitions in which it publishes nothing, as during a rebuild.
+        self.quiet: set[int] = set()
 
-    def process(self, records: Records) -> Steps:
-        offers, step = read_changes(records, OFFERS)[0], Step(records.end)
-        keys, _, own_origins, values, _ = columns.arrays_of(offers)
-        seat_keys = binary.joined(FIRST_SEAT, keys).to_pylist()
-        seats = self._state.get_many(seat_keys)
+    def process(self, changes: Changes) -> Changes:
+        keys = binary.joined(self._state.prefixes(changes.partitions, FIRST), changes.keys).to_pylist()
+        firsts = self._state.get_many(keys)
         # Most rows are new, and alone.
-        codes = keys.dictionary_encode().indices.to_numpy()
-        is_alone = (np.bincount(codes)[codes] == 1) & binary.is_present(values)
-        is_alone &= ~np.frombuffer(bytes(map(bool, seats)), bool)
-        seated = binary.joined(*packed_tuples([own_origins], packed_bytes(values)))
-        self._state.writes.update(compress(zip(seat_keys, seated.to_pylist(), strict=True), is_alone.tolist()))
-        step.state_rows = int(is_alone.sum())
-        published = list(self._contest(offers, np.flatnonzero(~is_alone), seats, step))
-        if not self.quiet:
-            rows = columns.amended(offers.select(["key", "value", "time"]), np.arange(len(offers)), is_alone, published)
-            step.sends = [Send.of(TARGET, self._partition, *columns.arrays_of(rows))] if len(rows) else []
-        yield step
+        codes = changes.keys.dictionary_encode().indices.to_numpy()
+        is_alone = (np.bincount(codes)[codes] == 1) & changes.adds & ~np.frombuffer(bytes(map(bool, firsts)), bool)
+        entries = sole_candidates(changes.origins.positions, changes.origins.ids, changes.values)
+        self._state.writes.update(compress(zip(keys, entries.to_pylist(), strict=True), is_alone.tolist()))
+        self._state.gained += int(is_alone.sum())
 
-    def _contest(
-        self, offers: pa.Table, places: np.ndarray, seats: Sequence[bytes | None], step: Step
-    ) -> Iterator[tuple[int, bytes, bytes | None, int]]:
-        """Gives what the offers at these places publish, each after the place that caused it."""
-        contests: dict[bytes, Contest] = {}
-        crowded: dict[bytes, bytes] = {}
-        own = zip(places.tolist(), *(column.to_pylist() for column in offers.take(places).columns[:4]), strict=True)
-        for (place, key, cause, origin, value), following in pairwise([*own, (None, None, None)]):
-            if key not in contests:
-                contests[key] = Contest(key, seats[place], self._state)
-            contest = contests[key]
-            contest.offer(_ORIGIN.decode(origin), value)
-            if len(contest.candidates) > _CROWDED:
-                crowded[key] = cause
-            elif following[:2] != (place + 1, key) or not (self._together or following[2] == cause):
-                yield from ((place, *row) for row in self._elect(key, contest, cause, step.problems))
-        for key, cause in crowded.items():
-            yield from ((len(offers), *row) for row in self._elect(key, contests[key], cause, step.problems))
-        step.state_rows += sum(contest.save(self._state) for contest in contests.values())
+        output = replace(changes, provenance=None)
+        if len(places := np.flatnonzero(~is_alone)):
+            places = places[np.argsort(codes[places], kind="stable")]
+            upserts = list(self._apply(changes.take(places), places.tolist(), keys, firsts))
+            causing = np.array([upsert.place for upsert in upserts], np.int64)
+            others = _as_changes(upserts, changes.partitions[causing])
+            output = interleaved((output.where(is_alone), np.flatnonzero(is_alone)), (others, causing))
+        return output.where(~np.isin(output.partitions, list(self.quiet))) if self.quiet else output
 
-    def reconcile(self, target: Store, position: int) -> Steps:
-        """Writes the differences between the winners and the target's rows, given as `digests_of` stores them."""
-        elected = self._state.scanner(FIRST_SEAT)(FIRST_SEAT, FIRST_SEAT + _AFTER_ALL)
-        present = self.digests_in(target)
-        both = merge(((key, 0, value) for key, value in elected), ((key, 1, digest) for key, digest in present))
-        published: list[tuple[bytes, bytes | None, int]] = []
+    def differences(self, partition: int, present: Iterable[tuple[bytes, bytes]]) -> Iterator[Changes]:
+        """What makes a target equal to the winners, given its keys in order, each with its value's digest."""
+        winners = (
+            (key[PREFIX_BYTES:], 0, entry) for key, entry in self._state.entries(self._state.prefix(partition, FIRST))
+        )
+        upserts: list[_Upsert] = []
         size = 0
-        for key, entries in groupby(both, lambda entry: entry[0]):
+        for key, entries in groupby(merge(winners, ((key, 1, digest) for key, digest in present)), itemgetter(0)):
             found = {side: value for _, side, value in entries}
-            winner = decode_candidate(found[0]) if 0 in found else None
+            winner = Candidate.decode(found[0]) if 0 in found else None
             if winner and not winner.stale:
                 if xxh3_128_digest(winner.value) != found.get(1):
-                    published.append((key[1:], winner.value, timestamp_of(winner.age[0])))
+                    upserts.append(_Upsert(0, key, winner.value, winner.timestamp))
                     size += len(winner.value)
             elif 1 in found:
-                published.append((key[1:], None, time.time_ns() // 1_000_000))
-            if len(published) >= _STEP_ROWS or size >= _STEP_BYTES:
-                yield Step(position, self._sends(published))
-                published, size = [], 0
-        self.quiet = False
-        yield Step(position, self._sends(published), rebuilt=True)
+                upserts.append(_Upsert(0, key, None, time.time_ns() // 1_000_000))
+            if len(upserts) >= _STEP_ROWS or size >= _STEP_BYTES:
+                yield _as_changes(upserts, np.full(len(upserts), partition))
+                upserts, size = [], 0
+        yield _as_changes(upserts, np.full(len(upserts), partition))
 
-    @staticmethod
-    def digests_of(keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> dict[bytes, bytes | None]:
-        """The target's records, as writes to a store."""
-        keyed = ((key, value) for key, value in zip(keys, values, strict=True) if key is not None)
-        return {FIRST_SEAT + key: None if value is None else xxh3_128_digest(value) for key, value in keyed}
+    def _apply(
+        self, changes: Changes, places: Sequence[int], keys: Sequence[bytes], firsts: Sequence[bytes | None]
+    ) -> Iterator[_Upsert]:
+        """One by one, the changes at these places, which are in the order of their keys."""
+        causes, positions, ids = (column.to_pylist() for column in changes.origins)
+        values, collisions = changes.values.to_pylist(), list[tuple[Candidate, str]]()
+        for state_key, run in groupby(range(len(places)), lambda row: keys[places[row]]):
+            rows, key = list(run), state_key[PREFIX_BYTES:]
+            candidates = Candidates(state_key, firsts[places[rows[0]]], self._state)
+            for row in rows:
+                candidates.apply((positions[row], ids[row]), values[row])
+                # One record's changes to a key take effect together.
+                if row != rows[-1] and (self._net or causes[row + 1] == causes[row] or len(candidates.live) > _CROWDED):
+                    continue
+                before = candidates.winner
+                collisions += self._pick(key, candidates)
+                if (winner := candidates.winner) and (before is None or before.value != winner.value):
+                    yield _Upsert(places[row], key, winner.value, winner.timestamp)
+                elif before and not winner:
+                    yield _Upsert(places[row], key, None, provenance.POSITION.unpack(causes[row])[0])
+            candidates.save(self._state)
+        if collisions:
+            self._report(collisions)
 
-    @staticmethod
-    def digests_in(store: Store) -> Iterator[tuple[bytes, bytes]]:
-        return store.scanner()(FIRST_SEAT, FIRST_SEAT + _AFTER_ALL)
-
-    def _elect(
-        self, key: bytes, contest: Contest, cause: bytes, problems: list[Problem]
-    ) -> Iterator[tuple[bytes, bytes | None, int]]:
-        before, losers = contest.winner, []
+    def _pick(self, key: bytes, candidates: Candidates) -> Iterator[tuple[Candidate, str]]:
+        """Picks the winner. Gives the rows that have newly lost, each with the reason."""
         if self._latest_wins:
-            contest.keep_latest()
-        else:
-            losers = contest.elect_oldest()
-        winner = contest.winner
-        if winner is None:
-            yield from [(key, None, timestamp_of(cause))] if before else []
+            candidates.keep_latest()
             return
-        if before is None or before.value != winner.value:
-            yield key, winner.value, timestamp_of(winner.age[0])
-        for loser in losers:
-            reason = (
-                f"key collision: the row from {origins.describe(loser.origin, self._sources)} has the key "
-                f"{key[:100].decode(errors='replace')}, and so has an older, different row from "
-                f"{origins.describe(winner.origin, self._sources)}. It takes over if that one goes"
+        for loser in candidates.pick_oldest():
+            assert candidates.winner
+            own, older = (
+                provenance.describe(c.records, self._context.source_topics) for c in (loser, candidates.winner)
             )
-            problems.append(origins.problem_at(loser.origin, reason, loser.value, self._sources))
+            reason = (
+                f"key collision: the row from {own} has the key {key[:100].decode(errors='replace')}, and so has an "
+                f"older, different row from {older}. It takes over if that one goes"
+            )
+            yield loser, reason
 
-    def _sends(self, published: list[tuple[bytes, bytes | None, int]]) -> list[Send]:
-        # This stage has the target's partitioning.
-        return [Send.of(TARGET, self._partition, *zip(*published, strict=True))] if published else []
+    def _report(self, collisions: Sequence[tuple[Candidate, str]]) -> None:
+        losers = [loser for loser, _ in collisions]
+        positions, ids = map(binary.column, zip(*(loser.origin for loser in losers), strict=True))
+        rows = _as_changes([_Upsert(0, b"", loser.value, 0) for loser in losers], np.zeros(len(losers)))
+        reasons = dict(enumerate(reason for _, reason in collisions))
+        self._context.report(replace(rows, provenance=Provenance(positions, positions, ids)), reasons)
+
+
+def _as_changes(upserts: Sequence[_Upsert], partitions: np.ndarray) -> Changes:
+    keys, values = (pa.array(map(itemgetter(field), upserts), pa.binary()) for field in (1, 2))
+    weights = np.where(binary.is_present(values), 1, -1).astype(np.int8)
+    timestamps = np.array([upsert.timestamp for upsert in upserts], np.int64)
+    return Changes([keys, values], weights, timestamps, partitions.astype(np.int32))

@@ -13,11 +13,12 @@ from stream_service.ingest.inputs import Data, OnProgress, read_data
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.reader import read_topic
+from stream_service.planner.plan import Plan
+from stream_service.planner.planner import plan_transform
 from stream_service.query.preview_batch import preview_batch
-from stream_service.settings import Settings
 from stream_service.runtime import problems
-from stream_service.planner.plan import Plan, plan_transform
 from stream_service.runtime.simulation import Simulation
+from stream_service.settings import Settings
 from transform_core.errors import Refused, Unavailable, nearest
 from transform_core.formats.decode import RowDecoder
 from transform_core.objects import Table, streams_among

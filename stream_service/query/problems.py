@@ -13,13 +13,13 @@ from stream_service.catalog.models import Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.ingest.inputs import OnProgress
 from stream_service.kafka.cluster import Cluster
-from stream_service.runtime.positions import Position
 from stream_service.kafka.reader import read_topic
-from stream_service.runtime.tasks import Task, positions_of, tasks_of
+from stream_service.planner.channels import PROBLEMS, source_channel
 from stream_service.query.waiting import attend, require_active
 from stream_service.runtime import problems
 from stream_service.runtime.contents import Contents
-from stream_service.kafka.records import PROBLEMS, source_channel
+from stream_service.runtime.positions import Position
+from stream_service.runtime.tasks import Task, positions_of, tasks_of
 from transform_core.objects import Stream
 from transform_core.result import Result
 

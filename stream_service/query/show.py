@@ -10,9 +10,9 @@ from batch.stores.stores import Stores
 from stream_service.catalog.models import BatchVersion, Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster
-from stream_service.runtime.tasks import progress_of
+from stream_service.planner.channels import PROBLEMS
 from stream_service.query.status import instant, timed_tasks
-from stream_service.kafka.records import PROBLEMS
+from stream_service.runtime.tasks import progress_of
 from transform_core.errors import NotFound, nearest
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.syntax.definitions import write_definition
@@ -93,7 +93,7 @@ async def _facts(deployment: Deployment, cluster: Cluster | None) -> dict[str, o
         "deployed": f"{deployment.deployed_at:%Y-%m-%dT%H:%M:%SZ}",
         "consumer group": deployment.application_id,
         "problem topic": deployment.topic(PROBLEMS),
-        "plan": [stage.summary for stage in plan.stages]
+        "plan": [node.summary for node in plan.nodes]
         + [f"copy them to the table {table.name}" for table in filter(None, [deployment.transform.table])],
         "looks up": [each.name for each in deployment.transform.lookups],
     }
@@ -101,7 +101,7 @@ async def _facts(deployment: Deployment, cluster: Cluster | None) -> dict[str, o
         progress = await progress_of(cluster, deployment)
         facts["positions"] = [f"{p.place}: offset {p.position.offset:,}, lag {p.lag:,}" for p in progress]
         if deployment.stateful:
-            facts["state rows"] = sum(p.position.state_rows for p in progress)
+            facts["state rows"] = sum(sum(p.position.held.values()) for p in progress)
             facts["state bytes"] = sum(p.position.state_bytes for p in progress)
         if timed := timed_tasks(deployment, progress):
             facts["watermarks"] = [f"{p.place}: {instant(p.position.watermark) or 'no record yet'}" for p in timed]

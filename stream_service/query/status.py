@@ -13,12 +13,12 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.changed_meanings import upgrade_warnings
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
+from stream_service.operators.protocol import NEVER
+from stream_service.planner.channels import source_channel
+from stream_service.runs.abandoned import settle
 from stream_service.runtime.tasks import Progress, progress_of
 from stream_service.runtime.topic_checks import TopicFault, check_ids, check_policies
-from stream_service.runs.abandoned import settle
 from stream_service.settings import Settings
-from stream_service.operators.join.layout import NEVER
-from stream_service.kafka.records import source_channel
 from transform_core.errors import Unavailable
 from transform_core.formats.scalars import EPOCH
 from transform_core.result import Result

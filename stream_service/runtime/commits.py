@@ -1,68 +1,99 @@
-"""Commits a task's steps in order, each in one transaction, while the next one is being evaluated."""
+"""Commits a shard's steps in order, each in one transaction, while the next one is being evaluated."""
 
 from __future__ import annotations
 
 import asyncio
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aiokafka.structs import TopicPartition
+from msgspec.structs import replace
 
 from stream_service.catalog.models import Deployment
-from stream_service.runtime.changelog import Changelog, OffLoop
 from stream_service.kafka.pack import RecordBatch, pack
-from stream_service.runtime.positions import Position, lasting_copy
+from stream_service.kafka.records import Send, TopicLimits
+from stream_service.kafka.writer import Writer
+from stream_service.planner.channels import PROBLEMS, TARGET
+from stream_service.runtime.changelog import Changelog, changelog_batches
+from stream_service.runtime.dataflow import Dataflow, Step, Steps
+from stream_service.runtime.host import Host
+from stream_service.runtime.positions import Position, lasting_copies, offsets_of
 from stream_service.runtime.tasks import Task
 from stream_service.runtime.topic_checks import CheckTopics, TopicFault
-from stream_service.kafka.writer import Writer
-from stream_service.kafka.records import PROBLEMS, TARGET, Accepts, Send, Step, Steps
-from stream_service.state.state import State
 from transform_core.errors import Unavailable
 
 _OVERDUE_SECONDS = 1
+_MEASURE_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class _Prepared:
     step: Step
     batches: list[RecordBatch]
-    state_bytes: int = 0
+    # Whether the dataflow has no work left after it.
+    is_last: bool
 
 
 @dataclass
 class Committer:
+    """The shard's counters are kept with its first task's position."""
+
+    host: Host
     deployment: Deployment
-    task: Task
     writer: Writer
-    position: Position
-    target: Accepts
-    state: State
+    dataflow: Dataflow
+    # As committed.
+    positions: dict[Task, Position]
+    target: TopicLimits
     changelog: Changelog | None
-    off_loop: OffLoop
     check_topics: CheckTopics
     committed_at: float = 0.0
     _ends: dict[TopicPartition, int] = field(default_factory=dict)
     _under_way: asyncio.Task[None] | None = None
+    _settling: Future[None] | None = None
+    _measured: tuple[int, float] = (0, 0.0)
 
-    async def submit(self, steps: Steps) -> None:
-        """Returns while the last step is still committing."""
+    def __post_init__(self) -> None:
+        self._tasks = {(task.channel, task.input.partition): task for task in self.positions}
+
+    async def submit(self, steps: Steps, ends_with_work: bool = False) -> Step | None:
+        """Gives the last step, while that is still committing. With `ends_with_work`, that is once none is left."""
+        step = None
         try:
-            while prepared := await self.off_loop(self._prepare, steps):
+            while prepared := await self.host.off_loop(self._prepare, steps):
                 await self.finish()
-                self._under_way = asyncio.create_task(self._commit(prepared))
+                step, self._under_way = prepared.step, asyncio.create_task(self._commit(prepared))
+                if ends_with_work and prepared.is_last:
+                    break
         except BaseException:
-            # A suspended operator holds a cursor, which would keep the store open.
-            await asyncio.shield(self.off_loop(steps.close))
+            # A suspended generator may hold a cursor, which would keep the store open.
+            await asyncio.shield(self.host.off_loop(steps.close))
             raise
+        return step
+
+    async def renew(self) -> None:
+        """Commits every position as it is, and waits for that."""
+
+        def steps() -> Steps:
+            step = self.dataflow.end_step()
+            for task in self._tasks:
+                step.positions[task] |= {"state_bytes": 0}
+            yield step
+
+        await self.submit(steps())
+        await self.finish()
 
     async def finish(self) -> None:
-        """A commit under way is finished even when the task is cancelled, so that it blocks no reader."""
+        """A commit under way is finished even when the shard is cancelled, so that it blocks no reader."""
         if self._under_way is None:
             return
         try:
-            while not (await asyncio.wait([self._under_way], timeout=_OVERDUE_SECONDS))[0]:
-                # The producer would wait for a deleted topic to come back.
+            while (
+                not self._under_way.done() and not (await asyncio.wait([self._under_way], timeout=_OVERDUE_SECONDS))[0]
+            ):
+                # The writer would wait for a deleted topic to come back.
                 with suppress(Unavailable):
                     await self.check_topics(False)
             self._under_way.result()
@@ -76,19 +107,34 @@ class Committer:
                 self._under_way = None
 
     async def _commit(self, prepared: _Prepared) -> None:
-        position = self.position.after(prepared.step, prepared.state_bytes)
-        if self.changelog and any(batch.partition == self.changelog.partition for batch in prepared.batches):
-            # The lasting copy is sent before the true end is known. This tells a local copy that lacks the step.
-            position = position.with_changelog_at(position.changelog_end + 1)
-        await self.writer.begin()
-        ends = await self.writer.send([*prepared.batches, *lasting_copy(self.deployment, self.task.input, position)])
+        moved = self._positions_after(prepared.step)
+        by_input = {task.input: position for task, position in moved.items()}
+        ends = await self.writer.send([*prepared.batches, *lasting_copies(self.deployment, by_input)])
         await self._check_destinations(ends)
-        changelog_end = ends.get(self.changelog.partition) if self.changelog else None
-        position = position.with_changelog_at(changelog_end)
-        await self.writer.commit(self.deployment.application_id, {self.task.input: position.to_kafka()})
-        self.position, self.committed_at = position, time.monotonic()
+        await self.writer.commit(self.deployment.application_id, offsets_of(by_input))
+        self.positions |= moved
+        self.committed_at = time.monotonic()
         if self.changelog:
-            await self.off_loop(self.changelog.settle, self.state, changelog_end)
+            # The thread does this before any later step, which finds out if it failed.
+            earlier, checkpoints = self._settling, self.changelog.checkpoints(ends)
+            self._settling = self.host.thread.submit(self._settle, earlier, prepared.step, checkpoints)
+
+    def _settle(self, earlier: Future[None] | None, step: Step, checkpoints: dict[bytes, bytes]) -> None:
+        # After a failure, a checkpoint would claim what the copy lacks.
+        if earlier:
+            earlier.result()
+        step.writes.update(checkpoints)
+        self.dataflow.settle(step)
+
+    def _positions_after(self, step: Step) -> dict[Task, Position]:
+        first = next(iter(self.positions))
+        moved = {first: self.positions[first]}
+        for place, fields in step.positions.items():
+            task = self._tasks[place]
+            least_end = self.changelog.ends.get(place[1], 0) if self.changelog else 0
+            moved[task] = replace(self.positions[task], changelog_end=least_end, **fields)
+        moved[first] = moved[first].counting(step, state_bytes=self._measured[0])
+        return moved
 
     async def _check_destinations(self, ends: dict[TopicPartition, int]) -> None:
         """Records go to a topic by its name, and a namesake takes them. Offsets that have risen speak against one."""
@@ -97,17 +143,19 @@ class Committer:
         await self.check_topics(is_in_doubt)
 
     def _prepare(self, steps: Steps) -> _Prepared | None:
+        if (settling := self._settling) and settling.done():
+            settling.result()
         step = next(steps, None)
         if step is None:
             return None
-        now = time.time_ns() // 1_000_000
-        problems = Send.of(PROBLEMS, 0, None, [problem.encode() for problem in step.problems], now)
         batches: list[RecordBatch] = []
-        for send in (*step.sends, problems):
-            most = self.target.record_bytes if send.channel == TARGET else Accepts().record_bytes
+        now = time.time_ns() // 1_000_000
+        problems = [Send.of(PROBLEMS, 0, None, [each.encode() for each in step.problems], now)] if step.problems else []
+        for send in (*step.sends, *problems):
+            most = self.target.record_bytes if send.channel == TARGET else TopicLimits().record_bytes
             batches += pack(self.deployment.topic(send.channel), send, most)
-        if self.changelog is None:
-            return _Prepared(step, batches)
-        writes, (topic, partition) = self.state.seal(), self.changelog.partition
-        changes = Send.of(topic, partition, list(writes), list(writes.values()), now)
-        return _Prepared(step, [*batches, *pack(topic, changes, Accepts().record_bytes)], self.changelog.store.size())
+        if self.changelog and step.writes:
+            batches += changelog_batches(self.changelog.topic, step.writes)
+        if self.changelog and time.monotonic() - self._measured[1] > _MEASURE_SECONDS:
+            self._measured = self.changelog.store.size(), time.monotonic()
+        return _Prepared(step, batches, not self.dataflow.is_busy)

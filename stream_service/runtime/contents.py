@@ -40,7 +40,7 @@ class Contents:
         decoded = self._codec.decode(records.keys, records.values)
         if decoded.reasons and not self._unreadable:
             first = min(decoded.reasons)
-            place = f"partition {records.partition}, offset {records.offsets[first]}"
+            place = f"partition {records.partitions[first]}, offset {records.offsets[first]}"
             self._first_unreadable = f"The first is at {place}: {decoded.reasons[first]}."
         self._unreadable += len(decoded.reasons)
         logs_deletes = self._changes and self._stream.key

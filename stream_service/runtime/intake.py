@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stream_service.kafka.partitioning import by_key
+import numpy as np
+
+from stream_service.kafka.partitioning import partitions_for
 from stream_service.kafka.records import Send
 from transform_core.formats import binary
 from transform_core.formats.fields import Reasons
@@ -51,19 +53,16 @@ class Intake:
             reasons = self._codec.decode(binary.column(keys), binary.column(values)).reasons | reasons
         return keys, values, reasons
 
-    def route(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], timestamp: int) -> list[Send]:
-        """Sends for a channel named after the stream, with timestamps from the given one onwards."""
-        name, count = self.stream.id, min(self._partitions, len(values))
+    def route(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], timestamp: int) -> Send:
+        """For a channel named after the stream, with timestamps from the given one onwards."""
         if self.stream.key:
-            return by_key(Send.of(name, 0, keys, values, timestamp), self._partitions)
+            return Send.of(
+                self.stream.id, partitions_for(binary.column(keys), self._partitions), keys, values, timestamp
+            )
         # Event time must advance in every partition, so those rows take turns. Others keep their order in runs.
-        size = -(-len(values) // max(count, 1))
-        timed = self.stream.time_column is not None
-        parts = [values[turn::count] if timed else values[turn * size : (turn + 1) * size] for turn in range(count)]
-        sends = [
-            Send.of(name, (self._next + turn) % self._partitions, None, part, timestamp + turn)
-            for turn, part in enumerate(parts)
-            if part
-        ]
-        self._next += len(values) if timed else count
-        return sends
+        rows, count = np.arange(len(values)), max(min(self._partitions, len(values)), 1)
+        is_timed = self.stream.time_column is not None
+        turns = rows % count if is_timed else rows // max(-(-len(values) // count), 1)
+        send = Send.of(self.stream.id, (self._next + turns) % self._partitions, None, values, timestamp + turns)
+        self._next += len(values) if is_timed else min(count, len(values))
+        return send

@@ -9,18 +9,18 @@ from aiokafka.structs import TopicPartition
 
 from batch.stores.stores import Stores
 from stream_service.catalog.models import Deployment
-from stream_service.runtime.changelog import OffLoop
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_range
-from stream_service.runtime.topic_checks import CheckTopics
+from stream_service.runtime.changelog import OffLoop
 from stream_service.runtime.lookup_rows import StreamRows, TableRows
+from stream_service.runtime.topic_checks import CheckTopics
 from transform_core.errors import Unavailable
 from transform_core.objects import Stream
 from transform_core.plan.relations import LookupTable
 
 
 class Lookups:
-    """One for all of a transform's tasks on a worker."""
+    """A transform's, on one worker."""
 
     def __init__(self, related: Sequence[LookupTable], stores: Stores, deployment: Deployment) -> None:
         self._deployment = deployment

@@ -7,7 +7,8 @@ that after some days without a commit, so each transaction also writes it to a c
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 import msgspec
 from aiokafka import errors
@@ -19,26 +20,34 @@ from stream_service.kafka.connection import check, retrying
 from stream_service.kafka.pack import RecordBatch, pack
 from stream_service.kafka.protocol import UNSTABLE, Unsettled, offset_fetch
 from stream_service.kafka.reader import read_range
+from stream_service.kafka.records import Send, TopicLimits, entries
 from stream_service.kafka.writer import Writer
-from stream_service.kafka.records import POSITIONS, TARGET, Accepts, Send, Step, entries
+from stream_service.planner.channels import POSITIONS, TARGET
+from stream_service.runtime.dataflow import Step
 from transform_core.errors import Stopped
 
 FORMAT_VERSION = 1
 
 
-class Position(msgspec.Struct, frozen=True, kw_only=True):
+class Position(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Its counters mean something only when added up over all of a transform's tasks."""
+
     version: int = FORMAT_VERSION
     offset: int = 0
     read: int = 0
     written: int = 0
     problems: int = 0
     skipped_tombstones: int = 0
-    # The offset after the task's last committed record in its changelog.
-    changelog_end: int = 0
-    state_rows: int = 0
+    # By the id of an operator: the changes that it has given, and the rows in its state.
+    rows: dict[str, int] = {}
+    held: dict[str, int] = {}
     state_bytes: int = 0
+    # An offset that the changelog's partition of this number has reached.
+    changelog_end: int = 0
     # In microseconds, for a source of a join with a window.
     watermark: int | None = None
+    # Whether the operator that reads it has work left in this partition, as a hot key's.
+    unfinished: bool = False
     # Whether a rebuild's differences are still to be written.
     rebuilding: bool = False
     # The offset in the problem topic up to which the task has retried its records, and what became of those.
@@ -47,51 +56,47 @@ class Position(msgspec.Struct, frozen=True, kw_only=True):
     failed_again: int = 0
     outdated: int = 0
 
-    def after(self, step: Step, state_bytes: int) -> Position:
-        return Position(
-            offset=step.position,
-            read=self.read + step.read,
-            written=self.written + sum(len(send) for send in step.sends if send.channel == TARGET),
-            problems=self.problems + len(step.problems),
-            skipped_tombstones=self.skipped_tombstones + step.skipped_tombstones,
-            changelog_end=self.changelog_end,
-            state_rows=self.state_rows + step.state_rows,
+    def counting(self, step: Step, state_bytes: int) -> Position:
+        written = sum(len(send) for send in step.sends if send.channel == TARGET)
+        counts = {**step.counts, "written": written, "problems": len(step.problems)}
+        return msgspec.structs.replace(
+            self,
+            **{name: getattr(self, name) + count for name, count in counts.items()},
+            rows=added(self.rows, step.rows),
+            held=added(self.held, step.state_rows),
             state_bytes=state_bytes,
-            watermark=self.watermark if step.watermark is None else step.watermark,
-            rebuilding=self.rebuilding and not step.rebuilt,
-            retried_to=step.retried_to or self.retried_to,
-            retried=self.retried + step.retried,
-            failed_again=self.failed_again + (len(step.problems) if step.retried else 0),
-            outdated=self.outdated + step.outdated,
         )
-
-    def with_changelog_at(self, end: int | None) -> Position:
-        return msgspec.structs.replace(self, changelog_end=end) if end else self
 
     def having_retried(self, offset: int | None) -> Position:
         return msgspec.structs.replace(self, retried_to=max(self.retried_to, offset or 0))
 
     def short_of(self, end: int) -> int:
-        return max(end - self.offset, int(self.rebuilding))
-
-    def to_kafka(self) -> OffsetAndMetadata:
-        return OffsetAndMetadata(self.offset, msgspec.json.encode(self).decode())
+        return max(end - self.offset, int(self.rebuilding or self.unfinished))
 
 
-def lasting_copy(deployment: Deployment, partition: TopicPartition, position: Position) -> Iterator[RecordBatch]:
-    """To be sent in the transaction that commits the position."""
-    key, now = _key(deployment, partition), time.time_ns() // 1_000_000
-    send = Send.of(POSITIONS, 0, [key], [msgspec.json.encode(position)], now)
-    return pack(deployment.topic(POSITIONS), send, Accepts().record_bytes)
+def added(*counts: Mapping[str, int]) -> dict[str, int]:
+    return {name: sum(each.get(name, 0) for each in counts) for name in dict.fromkeys(chain(*counts))}
 
 
-async def commit_position(
-    writer: Writer, deployment: Deployment, partition: TopicPartition, position: Position
+def offsets_of(positions: Mapping[TopicPartition, Position]) -> dict[TopicPartition, OffsetAndMetadata]:
+    return {each: OffsetAndMetadata(at.offset, msgspec.json.encode(at).decode()) for each, at in positions.items()}
+
+
+def lasting_copies(deployment: Deployment, positions: Mapping[TopicPartition, Position]) -> Iterator[RecordBatch]:
+    """To be sent in the transaction that commits the positions."""
+    keys, notes = (
+        [_key(deployment, partition) for partition in positions],
+        list(map(msgspec.json.encode, positions.values())),
+    )
+    send = Send.of(POSITIONS, 0, keys, notes, time.time_ns() // 1_000_000)
+    return pack(deployment.topic(POSITIONS), send, TopicLimits().record_bytes)
+
+
+async def commit_positions(
+    writer: Writer, deployment: Deployment, positions: Mapping[TopicPartition, Position]
 ) -> None:
-    """In a transaction of its own."""
-    await writer.begin()
-    await writer.send(lasting_copy(deployment, partition, position))
-    await writer.commit(deployment.application_id, {partition: position.to_kafka()})
+    await writer.send(lasting_copies(deployment, positions))
+    await writer.commit(deployment.application_id, offsets_of(positions))
 
 
 async def read_positions(

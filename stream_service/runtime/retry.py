@@ -9,10 +9,13 @@ import numpy as np
 from aiokafka.structs import TopicPartition
 
 from stream_service.kafka.cluster import Cluster
-from stream_service.runtime.commits import Committer
 from stream_service.kafka.reader import read_range
+from stream_service.kafka.records import Records
+from stream_service.planner.channels import PROBLEMS
+from stream_service.runtime.commits import Committer
+from stream_service.runtime.dataflow import Dataflow, Steps
 from stream_service.runtime.problems import Problem, decode_problem
-from stream_service.kafka.records import PROBLEMS, Operator, Records, Step, Steps
+from stream_service.runtime.tasks import Task
 from transform_core.formats.stream import StreamCodec
 from transform_core.objects import Stream
 
@@ -22,57 +25,69 @@ Stored = tuple[int, Problem]
 _GONE = "it wasn't retried, because its key has left the source topic"
 
 
-async def retry_problems(cluster: Cluster, source: Stream, operator: Operator, committer: Committer) -> None:
-    codec, position, until = StreamCodec(source), committer.position.offset, committer.deployment.retry_until
-    latest = await _latest_offsets(cluster, codec, committer) if source.key else {}
-    async for stored in _own_problems(cluster, committer):
-        keys = await committer.off_loop(_keys, codec, _records(stored, position))
+async def retry_problems(cluster: Cluster, source: Stream, task: Task, committer: Committer) -> None:
+    codec, off_loop = StreamCodec(source), committer.host.off_loop
+    latest = await _latest_offsets(cluster, codec, task, committer) if source.key else {}
+    async for stored in _own_problems(cluster, task, committer):
+        keys = await off_loop(_keys, codec, _records(task, stored))
         # None where the source no longer has the key, so that a later delete can't be ruled out.
         is_current = [
             key is None or (latest[key] == problem.offset if key in latest else None)
             for key, (_, problem) in zip(keys, stored, strict=True)
         ]
-        await committer.submit(_steps(operator, stored, is_current, position))
-    await committer.submit(step for step in [Step(position, retried_to=until)])
+        await committer.submit(_steps(committer.dataflow, task, stored, is_current))
+    await committer.submit(_ending(committer.dataflow, task, committer.deployment.retry_until))
     await committer.finish()
 
 
-def _steps(operator: Operator, stored: Sequence[Stored], is_current: Sequence[bool | None], position: int) -> Steps:
+def _steps(dataflow: Dataflow, task: Task, stored: Sequence[Stored], is_current: Sequence[bool | None]) -> Steps:
     current = [index for index, wanted in enumerate(is_current) if wanted]
     fed = passed = 0
-    for step in operator.process(_records([stored[index] for index in current], position)):
-        fed += step.read
+    dataflow.push(task.channel, _records(task, [stored[index] for index in current]))
+    for step in dataflow.steps():
+        read = step.counts.pop("read", 0)
+        fed += read
         reached = current[fed] if fed < len(current) else len(stored)
         gone = [stored[index][1] for index in range(passed, reached) if is_current[index] is None]
+        step.counts["retried"], step.counts["outdated"] = read + len(gone), reached - passed - read - len(gone)
+        step.counts["failed_again"] = sum(problem.retryable for problem in step.problems) + len(gone)
         step.problems += [replace(each, reason=f"{_GONE}: {each.reason}", retryable=False) for each in gone]
-        step.retried, step.retried_to = step.read + len(gone), stored[reached - 1][0] + 1
-        yield replace(step, position=position, read=0, outdated=reached - passed - step.retried)
+        step.positions[task.channel, task.input.partition]["retried_to"] = stored[reached - 1][0] + 1
+        yield step
         passed = reached
 
 
-async def _own_problems(cluster: Cluster, committer: Committer) -> AsyncIterator[list[Stored]]:
-    deployment, own = committer.deployment, committer.task.input
+def _ending(dataflow: Dataflow, task: Task, until: int) -> Steps:
+    step = dataflow.end_step()
+    step.positions[task.channel, task.input.partition]["retried_to"] = until
+    yield step
+
+
+async def _own_problems(cluster: Cluster, task: Task, committer: Committer) -> AsyncIterator[list[Stored]]:
+    deployment = committer.deployment
     partition = TopicPartition(deployment.topic(PROBLEMS), 0)
 
     def pick(records: Records) -> list[Stored]:
         found = zip(records.offsets.tolist(), map(decode_problem, records.values.to_pylist()), strict=True)
-        return [(offset, p) for offset, p in found if p and p.retryable and (p.topic, p.partition) == own]
+        return [(offset, p) for offset, p in found if p and p.retryable and (p.topic, p.partition) == task.input]
 
-    async for records in read_range(cluster, partition, committer.position.retried_to, deployment.retry_until):
-        if stored := await committer.off_loop(pick, records):
+    async for records in read_range(cluster, partition, committer.positions[task].retried_to, deployment.retry_until):
+        if stored := await committer.host.off_loop(pick, records):
             yield stored
 
 
-async def _latest_offsets(cluster: Cluster, codec: StreamCodec, committer: Committer) -> dict[bytes | None, int]:
+async def _latest_offsets(
+    cluster: Cluster, codec: StreamCodec, task: Task, committer: Committer
+) -> dict[bytes | None, int]:
     """For each key with a problem: its last record that the task has read, if compaction has left one."""
     wanted: set[bytes | None] = set()
-    first = end = committer.position.offset
-    async for stored in _own_problems(cluster, committer):
-        wanted.update(await committer.off_loop(_keys, codec, _records(stored, end)))
+    first = end = committer.positions[task].offset
+    async for stored in _own_problems(cluster, task, committer):
+        wanted.update(await committer.host.off_loop(_keys, codec, _records(task, stored)))
         first = min(first, *(problem.offset for _, problem in stored))
     latest: dict[bytes | None, int] = {}
-    async for records in read_range(cluster, committer.task.input, first, end):
-        keys = await committer.off_loop(_keys, codec, records)
+    async for records in read_range(cluster, task.input, first, end):
+        keys = await committer.host.off_loop(_keys, codec, records)
         latest |= {key: offset for key, offset in zip(keys, records.offsets.tolist(), strict=True) if key in wanted}
     return latest
 
@@ -82,8 +97,8 @@ def _keys(codec: StreamCodec, records: Records) -> list[bytes | None]:
     return [None] * len(records) if keys is None else list(keys.to_pylist())
 
 
-def _records(stored: Sequence[Stored], end: int) -> Records:
+def _records(task: Task, stored: Sequence[Stored]) -> Records:
+    """They move no position."""
     found = [problem for _, problem in stored]
-    topic, partition = (found[0].topic, found[0].partition) if found else ("", 0)
-    records = Records.of(topic, partition, [(p.key, p.value, p.timestamp) for p in found], 0)
-    return replace(records, offsets=np.array([p.offset for p in found], np.int64), end=end)
+    records = Records.of(*task.input, [(p.key, p.value, p.timestamp) for p in found], 0)
+    return replace(records, offsets=np.array([p.offset for p in found], np.int64), ends={})

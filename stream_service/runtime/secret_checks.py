@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment
-from stream_service.runtime.ways_out import start_again
 from stream_service.planner.plan import Plan
+from stream_service.runtime.ways_out import start_again
 from transform_core.errors import Stopped
 from transform_core.plan.audit import secrets_in
 from transform_core.secrets import fingerprint, variable_of

@@ -1,202 +1,246 @@
-"""The transaction loop: a task's output, problem records, state and position commit together, or not at all."""
+"""A shard's loop: its output, problem records, state and positions commit together, or not at all."""
 
 from __future__ import annotations
 
 import asyncio
-import shutil
 import time
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from aiokafka.structs import TopicPartition
 
-from batch.stores.stores import Stores
-from stream_service.catalog.catalog import Catalog
-from stream_service.catalog.models import Deployment, topic_safe
-from stream_service.runtime import stop_conditions as halts
-from stream_service.runtime import rebuild
-from stream_service.runtime.changelog import Changelog
+from stream_service.catalog.assignments import Assignment
+from stream_service.catalog.models import Deployment
 from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.fetch import OutOfRange
+from stream_service.kafka.reader import Reader, read_together
+from stream_service.kafka.records import TopicLimits
+from stream_service.operators.calc import ROW_BYTES
+from stream_service.planner.channels import CHANGELOG, MATERIALIZE, SINK, TARGET, is_exchange
+from stream_service.planner.plan import Plan
+from stream_service.runtime import rebuild, stop_conditions
+from stream_service.runtime.changelog import Changelog
 from stream_service.runtime.commits import Committer
-from stream_service.kafka.connection import Connection
+from stream_service.runtime.dataflow import Dataflow, Placement
+from stream_service.runtime.fencing import open_shard
+from stream_service.runtime.host import Host
+from stream_service.runtime.inputs import IdleTimeout, open_readers
 from stream_service.runtime.lookups import Lookups
-from stream_service.kafka.reader import OutOfRange, PartitionReader
+from stream_service.runtime.positions import Position
 from stream_service.runtime.retry import retry_problems
-from stream_service.runtime.table_sink import drain, keep_copying
-from stream_service.runtime.tasks import Task
+from stream_service.runtime.stop_conditions import Pauses
+from stream_service.runtime.tasks import Task, tasks_of
 from stream_service.runtime.topic_checks import TopicWatch
-from stream_service.kafka.writer import Writer
-from stream_service.runtime.exchange import ROW_BYTES
-from stream_service.operators.materialize import Elect
-from stream_service.planner.plan import Plan, Stage
-from stream_service.kafka.records import CANDIDATES, SINK, TARGET, Operator, Records, Step, Surroundings
-from stream_service.state.state import State
 from stream_service.state.stores import MemoryStore, RocksStore
 
 _WAIT_MS = 5_000
-# While time, or a rebuild, can move on without a record.
+# While time, a drain or a rebuild can move on without a record.
 _SHORT_WAIT_MS = 500
 # Kafka's own tools show only an offset that has been committed in the last few days.
-_REFRESH_SECONDS = 3600
+_RENEW_SECONDS = 3600
 _PURGE_SECONDS = 3
+# How often idle partitions' watermarks are committed while that closes nothing, or nothing that this shard knows of.
+_IDLE_SECONDS, _IDLE_SECONDS_AMONG_SHARDS = 5, 1
 
 
-@dataclass(frozen=True)
-class Host:
-    """What a worker lends a transform's tasks."""
-
-    connection: Connection
-    catalog: Catalog
-    # One thread for each transform, so that a slow one holds up no other.
-    thread: Executor
-    state_folder: Path
-    stores: Stores
-    topics: TopicWatch
-
-    async def off_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self.thread, function, *arguments)
-
-
-async def run_task(
-    host: Host, deployment: Deployment, plan: Plan, lookups: Lookups, task: Task, on_ready: Callable[[], None]
+async def run_shard(
+    host: Host,
+    deployment: Deployment,
+    plan: Plan,
+    lookups: Lookups,
+    assignment: Assignment,
+    on_ready: Callable[[], None],
 ) -> None:
     """Runs until it is cancelled or anything fails. What wasn't committed is then discarded with it."""
     async with AsyncExitStack() as stack:
-        # Fence the previous owner first, or it could still commit past the offset we read.
-        writer = await stack.enter_async_context(Writer.open(host.connection, deployment.transactional_id(task.name)))
-        # A delete or pause fences too, so one that came before our fence is only seen here.
+        cluster = await stack.enter_async_context(Cluster.open(host.connection))
+        writer = await stack.enter_async_context(open_shard(cluster, host.catalog, assignment, host.worker))
+        # A delete or pause fences too, so one that came before our id was opened is only seen here.
         if deployment not in (await asyncio.to_thread(host.catalog.snapshot)).live.values():
             return
-        cluster = await stack.enter_async_context(Cluster.open(host.connection))
-        check_topics = partial(host.topics.check, cluster)
+        check_topics = partial(TopicWatch(deployment, host.catalog).check, cluster)
         await check_topics(True)
-        if task.channel == SINK:
-            await keep_copying(cluster, deployment, host.stores, writer, host.topics, on_ready)
-            return
-        stage = next(stage for stage in plan.stages if stage.channel == task.channel)
-        retried_to = (await asyncio.to_thread(host.catalog.started_tasks, deployment.application_id)).get(task.name)
-        position = (await halts.find_position(cluster, deployment, task, retried_to is not None)).having_retried(
-            retried_to
+
+        own, all_tasks = assignment.partitions_of(host.worker), await tasks_of(cluster, deployment)
+        stop_conditions.check_partitions(deployment, all_tasks)
+        tasks = [task for task in all_tasks if task.input.partition in own and task.channel != SINK]
+        started = await asyncio.to_thread(host.catalog.started_tasks, deployment.application_id)
+        positions = await stop_conditions.find_positions(cluster, deployment, tasks, started)
+        await stack.enter_async_context(stop_conditions.only_as_owner(writer, deployment, positions))
+
+        changelog = await _restore(host, cluster, deployment, own, positions, stack) if deployment.operators else None
+        limits = await _target_limits(cluster, deployment)
+        store = changelog.store if changelog else MemoryStore()
+        placement, pauses = (
+            Placement(deployment.partitions, own, deployment.state_numbers, store, limits),
+            Pauses(deployment),
         )
-
-        state, changelog = State(MemoryStore()), None
-        if stage.stateful:
-            partition = TopicPartition(deployment.changelog(task.channel), task.input.partition)
-            changelog = Changelog(partition, host.state_folder / topic_safe(task.name))
-            # Not awaited, so that no cancellation can skip it. The thread does it before the task's next start.
-            stack.callback(host.thread.submit, changelog.close)
-            async with halts.only_as_owner(writer, deployment, task, lambda: position):
-                state = await changelog.restore(cluster, position.changelog_end, host.off_loop)
-        target = await cluster.accepts(deployment.topic(TARGET))
-        target = replace(target, record_bytes=ROW_BYTES) if deployment.transform.table else target
-        surroundings = Surroundings(task.input.partition, deployment.partitions, state, target, position.watermark)
-        operator = await host.off_loop(stage.build, surroundings)
-
-        committer = Committer(deployment, task, writer, position, target, state, changelog, host.off_loop, check_topics)
-        await stack.enter_async_context(halts.only_as_owner(writer, deployment, task, lambda: committer.position))
+        dataflow = await host.off_loop(Dataflow, plan, placement, pauses.on)
+        committer = Committer(host, deployment, writer, dataflow, positions, limits, changelog, check_topics)
         stack.push_async_callback(committer.finish)
-        await committer.submit(step for step in [Step(position.offset)])
-        await committer.finish()
+        readers = open_readers(cluster, deployment, positions, partial(check_topics, True), host.resources.fetches)
+        for reader in readers.values():
+            stack.callback(reader.close)
+        await committer.renew()
         on_ready()
+        await _Loop(cluster, plan, committer, readers, lookups, pauses).run(started)
 
-        if stage.source and position.retried_to < deployment.retry_until:
-            if deployment.transform.lookups:
-                await lookups.refresh(cluster, host.off_loop, check_topics)
-            await retry_problems(cluster, stage.source, operator, committer)
-        if retried_to != committer.position.retried_to:
-            await asyncio.to_thread(
-                host.catalog.mark_started, deployment.application_id, task.name, committer.position.retried_to
-            )
-        loop = _Loop(host, cluster, stage, operator, committer, lookups)
-        if position.rebuilding:
-            await loop.rebuild()
-        while not writer.worn_out:
-            await loop.turn(_WAIT_MS if loop.idle_ms is None else _SHORT_WAIT_MS)
+
+async def _restore(
+    host: Host,
+    cluster: Cluster,
+    deployment: Deployment,
+    own: Collection[int],
+    positions: Mapping[Task, Position],
+    stack: AsyncExitStack,
+) -> Changelog:
+    opening = host.thread.submit(RocksStore, host.state_folder / "store", host.resources.state_bytes)
+    # Not awaited, so that no cancellation can skip it. The thread does it before the shard's next start.
+    stack.callback(host.thread.submit, lambda: opening.exception() or opening.result().close())
+    changelog = Changelog(
+        deployment.topic(CHANGELOG), await asyncio.shield(asyncio.wrap_future(opening)), host.off_loop
+    )
+    least_ends = {partition: 0 for partition in sorted(own) if partition < deployment.state_partitions}
+    for task, position in positions.items():
+        if position.changelog_end:
+            least_ends[task.input.partition] = max(least_ends[task.input.partition], position.changelog_end)
+    await changelog.restore(cluster, least_ends)
+    return changelog
+
+
+async def _target_limits(cluster: Cluster, deployment: Deployment) -> TopicLimits:
+    limits = await cluster.limits(deployment.topic(TARGET))
+    return replace(limits, record_bytes=ROW_BYTES) if deployment.transform.table else limits
 
 
 class _Loop:
     def __init__(
-        self, host: Host, cluster: Cluster, stage: Stage, operator: Operator, committer: Committer, lookups: Lookups
+        self,
+        cluster: Cluster,
+        plan: Plan,
+        committer: Committer,
+        readers: Mapping[str, Reader],
+        lookups: Lookups,
+        pauses: Pauses,
     ) -> None:
-        self._host = host
-        self._lookups = lookups
-        self._cluster = cluster
-        self._operator = operator
-        self._committer = committer
-        self._deployment, self._task = committer.deployment, committer.task
-        self._reader = PartitionReader(
-            cluster, self._task.input, committer.position.offset, partial(committer.check_topics, True)
+        self._cluster, self._plan, self._committer, self._lookups, self._pauses = (
+            cluster,
+            plan,
+            committer,
+            lookups,
+            pauses,
         )
-        self._is_internal = stage.source is None
-        self._purged = (0, 0.0)
-        self._busy_at = time.time_ns() // 1_000_000
-        self.idle_ms = stage.source.idle_timeout_ms if stage.source and stage.timed else None
+        self._host, self._deployment, self._dataflow = committer.host, committer.deployment, committer.dataflow
+        self._all_readers = readers
+        # Nothing more comes through the topic of an exchange whose partitions are all this shard's, if it is the only one.
+        self._is_alone = all(
+            len(reader.positions) >= self._deployment.partitions[name] for name, reader in readers.items()
+        )
+        self._is_alone &= readers.keys() >= set(self._deployment.inputs) - {SINK}
+        self._readers = {name: reader for name, reader in readers.items() if not (self._is_alone and is_exchange(name))}
+        timeouts = {node.id: node.stream.idle_timeout_ms for node in plan.sources if node.timed}
+        self._idle = {channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None}
+        self._clocked_at = dict.fromkeys(self._idle, 0.0)
+        self._took_records_at = self._purged_at = 0.0
+        self._purged: dict[TopicPartition, int] = {}
 
-    async def turn(self, wait_ms: int) -> None:
+    async def run(self, started: Mapping[str, int]) -> None:
+        positions = self._committer.positions
+        rebuilding = [task for task, position in positions.items() if position.rebuilding]
+        if rebuilding:
+            self._dataflow.silence(task.input.partition for task in rebuilding)
+        await self._recover()
+        await self._retry(started)
+        if rebuilding:
+            await self._rebuild(rebuilding)
+        while True:
+            await self._turn(self._readers, _SHORT_WAIT_MS if self._idle else _WAIT_MS)
+
+    async def _recover(self) -> None:
+        """Drains the exchanges' topics, and finishes the work that an earlier shard left."""
+        for channel in self._dataflow.recover():
+            if reader := self._all_readers.get(channel):
+                ends = await self._cluster.written_ends([TopicPartition(reader.topic, p) for p in reader.positions])
+                while any(reader.positions[each.partition] < end for each, end in ends.items()):
+                    await self._turn({channel: reader}, _SHORT_WAIT_MS)
+        await self._run_steps()
+        await self._committer.finish()
+
+    async def _retry(self, started: Mapping[str, int]) -> None:
+        committer, streams = self._committer, {node.id: node.stream for node in self._plan.sources}
+        for task, position in list(committer.positions.items()):
+            if task.channel in streams and position.retried_to < self._deployment.retry_until:
+                await self._refresh_lookups()
+                with self._pauses.suspended():
+                    await retry_problems(self._cluster, streams[task.channel], task, committer)
+        now = {task.name: position.retried_to for task, position in committer.positions.items()}
+        if news := {name: retried_to for name, retried_to in now.items() if started.get(name) != retried_to}:
+            await asyncio.to_thread(self._host.catalog.mark_started, self._deployment.application_id, news)
+
+    async def _rebuild(self, tasks: list[Task]) -> None:
+        reread = asyncio.create_task(rebuild.ends_of_reread(self._host, self._deployment, tasks))
+        positions = self._all_readers[MATERIALIZE].positions
+        try:
+            while not reread.done() or any(positions[each.partition] < end for each, end in reread.result().items()):
+                await self._turn(self._readers, _SHORT_WAIT_MS)
+        finally:
+            reread.cancel()
+        await rebuild.write_differences(self._cluster, self._committer, tasks)
+
+    async def _turn(self, readers: Mapping[str, Reader], wait_ms: int) -> None:
         """Fetches, evaluates and commits one batch."""
-        committer, before = self._committer, self._reader.position
-        try:
-            records = await self._reader.read(wait_ms)
-        except OutOfRange:
-            raise await halts.out_of_range(self._cluster, self._deployment, self._task, before) from None
-        await committer.check_topics(False)
-        now, records = time.monotonic(), replace(records, clock=self._idle_clock(records))
-        if records.end > before or records.clock or now - committer.committed_at > _REFRESH_SECONDS:
-            if (
-                self._deployment.transform.lookups
-                and (len(records) or records.clock)
-                and self._task.channel != CANDIDATES
-            ):
-                await self._lookups.refresh(self._cluster, self._host.off_loop, committer.check_topics)
-            if halts.may_pause(self._deployment):
-                steps = halts.until_problem(self._operator, committer.state, records, self._deployment, self._task)
-            else:
-                steps = self._operator.process(records)
-            await committer.submit(steps)
-        # Under a backlog, the next batch is evaluated while this one commits.
-        if not self._reader.behind:
+        committer = self._committer
+        # Under a backlog, the next batch is evaluated while the last one commits.
+        if not any(reader.behind for reader in readers.values()):
             await committer.finish()
-        read = committer.position.offset
-        if self._is_internal and read > self._purged[0] and now - self._purged[1] > _PURGE_SECONDS:
-            await self._cluster.purge(self._task.input, read)
-            self._purged = (read, now)
-
-    def _idle_clock(self, fetched: Records) -> int | None:
-        """The time up to which the partition is known to have been silent, once that has lasted for its timeout."""
-        drained_at = self._reader.drained_at
-        if len(fetched) or drained_at is None:
-            self._busy_at = time.time_ns() // 1_000_000
-            return None
-        return drained_at if self.idle_ms is not None and drained_at - self._busy_at >= self.idle_ms else None
-
-    async def rebuild(self) -> None:
-        host, elect = self._host, self._operator
-        assert isinstance(elect, Elect)
-        elect.quiet = True
-        snapshot = await asyncio.to_thread(host.catalog.snapshot)
-        end = asyncio.create_task(
-            rebuild.end_of_reread(host.connection, snapshot, self._deployment, self._task, host.stores)
-        )
+            await self._host.resources.pace.gather(self._took_records_at)
         try:
-            while not end.done() or self._reader.position < end.result():
-                await self.turn(_SHORT_WAIT_MS)
-        finally:
-            end.cancel()
-        partition = self._task.input.partition
-        folder = host.state_folder / f"rebuild-{partition}"
-        present: RocksStore = await host.off_loop(RocksStore, folder)
-        try:
-            await host.off_loop(present.clear)
-            # A rebuild that was cut short has written some of its differences.
-            await drain(self._cluster, self._deployment, host.stores)
-            await rebuild.read_target(self._cluster, self._deployment, partition, host.stores, present, host.off_loop)
-            await self._committer.submit(elect.reconcile(present, self._reader.position))
+            fetched = await read_together(list(readers.values()), wait_ms)
+        except OutOfRange as error:
+            channel, partition = (
+                next(name for name in readers if readers[name].topic == error.partition.topic),
+                error.partition,
+            )
+            offset = readers[channel].positions[partition.partition]
+            raise await stop_conditions.out_of_range(
+                self._cluster, self._deployment, Task(channel, partition), offset
+            ) from None
+        now = time.monotonic()
+        await committer.check_topics(False)
+        for channel, records in zip(readers, fetched, strict=True):
+            clocks = self._idle[channel].clocks(records) if channel in self._idle else {}
+            if records.ends or (clocks and self._is_time_to_advance(channel, clocks, now)):
+                self._dataflow.push(channel, records, clocks)
+                self._took_records_at = self._clocked_at[channel] = now
+        await self._run_steps()
+        if now - committer.committed_at > _RENEW_SECONDS:
+            await committer.renew()
+        if now - self._purged_at > _PURGE_SECONDS:
+            await self._purge()
+            self._purged_at = now
+
+    def _is_time_to_advance(self, channel: str, clocks: Mapping[int, int], now: float) -> bool:
+        is_due = now - self._clocked_at[channel] > (_IDLE_SECONDS if self._is_alone else _IDLE_SECONDS_AMONG_SHARDS)
+        return is_due or self._dataflow.would_close(channel, clocks)
+
+    async def _run_steps(self) -> None:
+        if not self._dataflow.is_busy:
+            return
+        await self._refresh_lookups()
+        last = await self._committer.submit(self._dataflow.steps(), ends_with_work=True)
+        if last and last.pause:
             await self._committer.finish()
-        finally:
-            await host.off_loop(present.close)
-            shutil.rmtree(folder, ignore_errors=True)
+            raise self._pauses.paused(last.pause)
+
+    async def _refresh_lookups(self) -> None:
+        if self._deployment.transform.lookups:
+            await self._lookups.refresh(self._cluster, self._host.off_loop, self._committer.check_topics)
+
+    async def _purge(self) -> None:
+        """Frees what has been read of the exchanges' topics."""
+        read = {task.input: at.offset for task, at in self._committer.positions.items() if is_exchange(task.channel)}
+        if news := {partition: offset for partition, offset in read.items() if offset > self._purged.get(partition, 0)}:
+            await self._cluster.purge(news)
+            self._purged |= news

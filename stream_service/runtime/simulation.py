@@ -1,45 +1,42 @@
-"""Runs transforms on lists in memory, with the operators of a live transform. Previews and tests use it."""
+"""Runs transforms on lists in memory, each as one shard. Previews and tests use it."""
 
 from __future__ import annotations
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from random import Random
 
 from batch.sink import Sink
 from batch.stores.stores import Stores
+from stream_service.kafka.records import Entry, Records, Send, entries
+from stream_service.operators.protocol import FOR_EVER
+from stream_service.planner.plan import Plan, SourceNode
 from stream_service.runtime.contents import Contents
+from stream_service.runtime.dataflow import Dataflow, Placement
 from stream_service.runtime.intake import Intake
-from stream_service.operators.join.layout import FOR_EVER
 from stream_service.runtime.lookup_rows import StreamRows, TableRows
-from stream_service.planner.plan import Plan
 from stream_service.runtime.problems import Problem
-from stream_service.kafka.records import TARGET, Entry, Operator, Records, Send, Surroundings, entries
-from stream_service.state.state import State
 from stream_service.state.stores import MemoryStore, Store
 from transform_core.objects import Stream, Table
 from transform_core.plan.relations import LookupTable
 from transform_core.result import Result
 
-# A stream's id, or a transform's id and one of its own channels.
-Log = tuple[str, ...]
-
 
 @dataclass
-class _Task:
+class _Input:
+    """One partition of one transform's source."""
+
     plan: Plan
-    log: Log
+    dataflow: Dataflow
+    source: SourceNode
     partition: int
-    operator: Operator
-    state: State
-    timed: bool
     position: int = 0
 
 
 class Simulation:
-    """With `shuffle`, tasks take random turns at batches of random size, as they might on a cluster."""
+    """With `shuffle`, partitions take random turns at batches of random size, as they might on a cluster."""
 
     def __init__(
         self,
@@ -64,8 +61,8 @@ class Simulation:
         self._shuffle = shuffle
         self._partitions = {name: (partitions or {}).get(name, 1) for name in streams}
         self._intakes = {name: Intake(stream, self._partitions[name]) for name, stream in streams.items()}
-        self._logs: defaultdict[tuple[Log, int], list[Entry]] = defaultdict(list)
-        self._tasks = [task for plan in plans for task in self._tasks_of(plan)]
+        self._logs: defaultdict[tuple[str, int], list[Entry]] = defaultdict(list)
+        self._inputs = [each for plan in plans for each in self._inputs_of(plan)]
         self._clock = time.time_ns() // 1_000_000
         self.problems: list[Problem] = []
         self._event_time: int | None = None
@@ -79,32 +76,31 @@ class Simulation:
         """Appends rows unchecked, so that a bad one becomes a problem record."""
         intake = self._intakes[name]
         keys, values, _ = intake.prepare(lines, check=False)
-        for send in intake.route(keys, values, self._clock):
-            self._append((name,), send)
+        self._append(name, intake.route(keys, values, self._clock))
         self._clock += self._partitions[name]
 
     def feed(self, name: str, records: Records) -> None:
         """Processes records read elsewhere, under their own positions."""
-        for task in self._tasks:
-            if task.log == (name,) and task.partition == records.partition:
-                self._process(task, records)
+        for each in self._inputs:
+            if each.source.stream.id == name and each.partition == 0:
+                self._process(each, records)
 
     def settle(self) -> None:
-        """Runs until every task has read all of its input."""
-        while behind := [task for task in self._tasks if task.position < len(self._logs[task.log, task.partition])]:
-            task = self._shuffle.choice(behind) if self._shuffle else behind[0]
+        """Runs until every transform has read all of its input."""
+        while behind := [each for each in self._inputs if each.position < len(self._log_of(each))]:
+            each = self._shuffle.choice(behind) if self._shuffle else behind[0]
             count = self._shuffle.randint(1, self._batch_size) if self._shuffle else self._batch_size
-            records = self._records(task.log, task.partition, task.position, count)
-            self._process(task, records)
-            task.position = records.end
+            records = self._records(each.source.stream.id, each.partition, each.position, count)
+            self._process(each, records)
+            each.position = records.end
 
     def advance(self, time_ms: int) -> None:
         """Lets it be this time: later records get it as their timestamp, and every partition's event time follows."""
         # In order, so that a transform has all the rows that the windows before it give.
-        for task in self._tasks:
-            if task.timed:
+        for each in self._inputs:
+            if each.source.timed:
                 self.settle()
-                self._process(task, replace(self._records(task.log, task.partition, 0, 0), clock=time_ms))
+                self._process(each, Records.none(each.source.stream.topic), {each.partition: time_ms * 1000})
         self.settle()
         self._clock = max(self._clock, time_ms)
 
@@ -120,48 +116,45 @@ class Simulation:
 
     def records(self, name: str) -> Iterator[Records]:
         for partition in range(self._partitions[name]):
-            for start in range(0, len(self._logs[(name,), partition]), self._batch_size):
-                yield self._records((name,), partition, start, self._batch_size)
+            for start in range(0, len(self._logs[name, partition]), self._batch_size):
+                yield self._records(name, partition, start, self._batch_size)
 
     def take_records(self, name: str) -> list[Records]:
         """A target's records since the last call. All that has been processed is forgotten, problem records too."""
         self.settle()
         taken, self.problems = list(self.records(name)), []
         for partition in range(self._partitions[name]):
-            self._logs[(name,), partition].clear()
-        for task in self._tasks:
-            self._logs[task.log, task.partition].clear()
-            task.position = 0
+            self._logs[name, partition].clear()
+        for each in self._inputs:
+            self._log_of(each).clear()
+            each.position = 0
         return taken
 
-    def _tasks_of(self, plan: Plan) -> Iterator[_Task]:
+    def _inputs_of(self, plan: Plan) -> Iterator[_Input]:
         counts = plan.partitions(self._partitions)
-        for stage in plan.stages:
-            log = (stage.source.id,) if stage.source else self._log(plan, stage.channel)
-            for partition in range(counts[stage.channel]):
-                state = State(self._new_store() if stage.stateful else MemoryStore())
-                yield _Task(
-                    plan, log, partition, stage.build(Surroundings(partition, counts, state)), state, stage.timed
-                )
+        numbers = {name: number for number, name in enumerate(plan.schemas, 1)}
+        dataflow = Dataflow(plan, Placement(counts, range(max(counts.values())), numbers, self._new_store()))
+        for source in plan.sources:
+            yield from (_Input(plan, dataflow, source, partition) for partition in range(counts[source.id]))
 
-    def _process(self, task: _Task, records: Records) -> None:
-        for related in task.plan.compiled.related:
+    def _process(self, input_: _Input, records: Records, clocks: Mapping[int, int] | None = None) -> None:
+        dataflow, target = input_.dataflow, input_.plan.compiled.transform.target.id
+        for related in input_.plan.compiled.related:
             self._refresh(related)
-        for step in task.operator.process(records):
-            task.state.seal()
-            task.state.settle()
+        dataflow.push(input_.source.id, records, clocks)
+        for step in dataflow.steps():
+            dataflow.settle(step)
             self.problems += step.problems
-            if step.watermark is not None:
-                lateness = self._streams[task.log[0]].max_lateness_ms or 0
-                reached = step.watermark // 1000 + lateness
+            for watermark in (fields["watermark"] for fields in step.positions.values() if "watermark" in fields):
+                reached = watermark // 1000 + (input_.source.stream.max_lateness_ms or 0)
                 self._event_time = reached if self._event_time is None else max(self._event_time, reached)
             for send in step.sends:
-                self._append(self._log(task.plan, send.channel), send)
-        if (name := task.plan.compiled.transform.target.id) in self._sinks:
-            start = self._copied[name]
-            if len(new := self._records((name,), 0, start, len(self._logs[(name,), 0]))):
-                self._sinks[name].copy(new.keys.to_pylist(), new.values.to_pylist(), start, new.end)
-                self._copied[name] = new.end
+                self._append(target, send)
+        if target in self._sinks:
+            start = self._copied[target]
+            if len(new := self._records(target, 0, start, len(self._logs[target, 0]))):
+                self._sinks[target].copy(new.keys.to_pylist(), new.values.to_pylist(), start, new.end)
+                self._copied[target] = new.end
 
     def _refresh(self, related: LookupTable) -> None:
         if related not in self._lookups:
@@ -173,23 +166,23 @@ class Simulation:
             rows.refresh()
             return
         for partition in range(self._partitions[related.of.id]):
-            log, start = (related.of.id,), self._looked_up[related, partition]
+            log, start = related.of.id, self._looked_up[related, partition]
             rows.add(records := self._records(log, partition, start, len(self._logs[log, partition])))
             self._looked_up[related, partition] = records.end
         rows.merge()
 
     def look_up(self, name: str, records: Records) -> None:
         """Adds records that were read elsewhere to a stream that is only looked up."""
-        self._append((name,), Send(name, 0, records.keys, records.values, records.timestamps))
+        self._logs[name, 0] += entries(records)
 
-    @staticmethod
-    def _log(plan: Plan, channel: str) -> Log:
-        transform = plan.compiled.transform
-        return (transform.target.id,) if channel == TARGET else (transform.id, channel)
+    def _log_of(self, input_: _Input) -> list[Entry]:
+        return self._logs[input_.source.stream.id, input_.partition]
 
-    def _append(self, log: Log, send: Send) -> None:
-        self._logs[log, send.partition] += entries(send)
+    def _append(self, name: str, send: Send) -> None:
+        for partition, entry in zip(send.partitions.tolist(), entries(send), strict=True):
+            self._logs[name, partition].append(entry)
 
-    def _records(self, log: Log, partition: int, start: int, count: int) -> Records:
-        topic = self._streams[log[0]].topic if len(log) == 1 else ".".join(log)
-        return Records.of(topic, partition, self._logs[log, partition][start : start + count], start)
+    def _records(self, name: str, partition: int, start: int, count: int) -> Records:
+        return Records.of(
+            self._streams[name].topic, partition, self._logs[name, partition][start : start + count], start
+        )

@@ -1,20 +1,20 @@
-"""When a task mustn't go on: it would skip or repeat records, or it pauses on a problem."""
+"""When a shard mustn't go on: it would skip or repeat records, or it pauses on a problem."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 
-from stream_service.catalog.models import RULES_VERSION, Deployment, Halt
+from stream_service.catalog.models import RULES_VERSION, Deployment, Halt, task_name
 from stream_service.kafka.cluster import Cluster
-from stream_service.runtime.positions import Position, commit_position, read_positions
+from stream_service.kafka.writer import Writer
+from stream_service.planner.channels import source_channel
+from stream_service.runtime.positions import Position, commit_positions, read_positions
+from stream_service.runtime.problems import Problem
 from stream_service.runtime.tasks import Task, start_of
 from stream_service.runtime.topic_checks import TopicFault
 from stream_service.runtime.ways_out import REPEATS, can_skip, start_again
-from stream_service.kafka.writer import Writer
-from stream_service.runtime.problems import Problem
-from stream_service.kafka.records import Operator, Records, Steps
-from stream_service.state.state import FORMAT_VERSION, State
+from stream_service.state.state import FORMAT_VERSION
 from transform_core.errors import Stopped
 from transform_core.formats.debezium import asks_for_a_setting
 
@@ -28,36 +28,41 @@ class Paused(Exception):
         self.halt = halt
 
 
-async def find_position(cluster: Cluster, deployment: Deployment, task: Task, has_started: bool) -> Position:
-    topic, partition = task.input
-    if deployment.state_format != FORMAT_VERSION:
+def check_partitions(deployment: Deployment, tasks: Sequence[Task]) -> None:
+    for task in (task for task in tasks if task.channel in deployment.stateful):
+        if task.input.partition >= deployment.partitions[task.channel]:
+            raise Stopped(
+                f"the topic {task.input.topic} has gained partitions, so a key's records, or its event time, are no "
+                "longer in order.",
+                f"Copy its rows to a new topic, and have the statement read that. {start_again(deployment)}",
+            )
+
+
+async def find_positions(
+    cluster: Cluster, deployment: Deployment, tasks: Sequence[Task], started: Mapping[str, int]
+) -> dict[Task, Position]:
+    """`started` is as the catalog has it."""
+    if deployment.state_format > FORMAT_VERSION:
         raise Stopped("a newer Weir deployed this transform.", "Upgrade Weir.")
-    if task.channel in deployment.stateful and partition >= deployment.partitions[task.channel]:
-        cause = (
-            f"the topic {topic} has gained partitions, so a key's records, or its event time, are no longer in order."
-        )
-        raise Stopped(
-            cause, f"Copy its rows to a new topic, and have the statement read that. {start_again(deployment)}"
-        )
-    position = (await read_positions(cluster, deployment, [task.input], stable=True)).get(task.input)
-    if position is None and has_started:
-        cause = f"Kafka has lost the position in topic {topic}, partition {partition}."
+    found = await read_positions(cluster, deployment, [task.input for task in tasks], stable=True)
+    for task in (task for task in tasks if task.input not in found and task.name in started):
+        cause = f"Kafka has lost the position in topic {task.input.topic}, partition {task.input.partition}."
         way_out = f"{_SKIP.format(deployment.name)} {REPEATS}"
         raise Stopped(cause, start_again(deployment) if deployment.stateful else way_out)
-    return position or start_of(deployment, task)
+    return {t: (found.get(t.input) or start_of(deployment, t)).having_retried(started.get(t.name)) for t in tasks}
 
 
 @asynccontextmanager
 async def only_as_owner(
-    writer: Writer, deployment: Deployment, task: Task, position: Callable[[], Position]
+    writer: Writer, deployment: Deployment, positions: Mapping[Task, Position]
 ) -> AsyncIterator[None]:
-    """What a fenced task misses, its successor may have read and purged. So a stop counts only if it can commit."""
+    """What a fenced shard misses, its successor may have read and purged. So a stop counts only if it can commit."""
     try:
         yield
     except TopicFault:
         raise
     except Stopped:
-        await commit_position(writer, deployment, task.input, position())
+        await commit_positions(writer, deployment, {task.input: position for task, position in positions.items()})
         raise
 
 
@@ -73,33 +78,42 @@ async def out_of_range(cluster: Cluster, deployment: Deployment, task: Task, off
     return Stopped(f"{what} in topic {topic}, partition {partition}: {offsets}.", way_out)
 
 
-def until_problem(operator: Operator, state: State, records: Records, deployment: Deployment, task: Task) -> Steps:
-    """The operator's steps, up to a problem that the transform pauses on."""
-    reads_source = task.input.topic in deployment.transform.source_topics
-    for step in operator.process(records):
-        halting = (problem for problem in step.problems if _pauses_on(problem, deployment))
-        first = next((problem for problem in halting if problem.offset != deployment.passes.get(task.name)), None)
-        if first and reads_source:
-            state.discard()
-            yield from operator.process(records.split_at(first.offset)[0])
-            way_out = f"Run `weir resume --skip {deployment.name}` to set that record aside and go on."
-            if asks_for_a_setting(first.reason):
-                way_out = f"Deploy the stream with that, and run `weir resume {deployment.name}`."
-            raise Paused(Halt(reason=_explain(first, way_out), at=(task.name, first.offset)))
-        yield step
-        if first:
+class Pauses:
+    """Which problems a transform pauses on."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._channels = {source.topic: source_channel(source) for source in deployment.transform.sources}
+        self._is_suspended = False
+
+    def on(self, problem: Problem) -> bool:
+        deployment = self._deployment
+        # An earlier Weir read such a record, and setting it aside now would withdraw its key's row.
+        is_newly_bad = deployment.rules_version < RULES_VERSION and asks_for_a_setting(problem.reason)
+        if self._is_suspended or not (deployment.transform.options.on_problem == "pause" or is_newly_bad):
+            return False
+        return not problem.retryable or problem.offset != deployment.passes.get(self._task_of(problem))
+
+    def paused(self, problem: Problem) -> Paused:
+        name = self._deployment.name
+        if not problem.retryable:
             # A collision or a failing pair shows only after its records have been consumed.
-            raise Paused(Halt(reason=_explain(first, f"It was set aside. Run `weir resume {deployment.name}`.")))
-        records = records.split_at(step.position)[1]
+            return Paused(Halt(reason=_explain(problem, f"It was set aside. Run `weir resume {name}`.")))
+        way_out = f"Run `weir resume --skip {name}` to set that record aside and go on."
+        if asks_for_a_setting(problem.reason):
+            way_out = f"Deploy the stream with that, and run `weir resume {name}`."
+        return Paused(Halt(reason=_explain(problem, way_out), at=(self._task_of(problem), problem.offset)))
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        self._is_suspended = True
+        try:
+            yield
+        finally:
+            self._is_suspended = False
 
-def may_pause(deployment: Deployment) -> bool:
-    return deployment.transform.options.on_problem == "pause" or deployment.rules_version < RULES_VERSION
-
-
-def _pauses_on(problem: Problem, deployment: Deployment) -> bool:
-    """An earlier Weir read such a record, and setting it aside now would withdraw its key's row."""
-    return deployment.transform.options.on_problem == "pause" or asks_for_a_setting(problem.reason)
+    def _task_of(self, problem: Problem) -> str:
+        return task_name(self._channels[problem.topic], problem.partition)
 
 
 def _explain(problem: Problem, way_out: str) -> str:

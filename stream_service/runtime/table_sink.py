@@ -13,14 +13,16 @@ from batch.runs.write import Superseded
 from batch.sink import Sink
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
-from stream_service.catalog.models import Deployment
+from stream_service.catalog.models import Deployment, task_name
 from stream_service.kafka.cluster import Cluster
-from stream_service.runtime.positions import Position, commit_position
-from stream_service.kafka.reader import OutOfRange, PartitionReader
+from stream_service.kafka.fetch import OutOfRange
+from stream_service.kafka.reader import Reader
+from stream_service.kafka.writer import Writer
+from stream_service.planner.channels import SINK
+from stream_service.runtime.host import Host
+from stream_service.runtime.positions import Position, commit_positions
 from stream_service.runtime.topic_checks import TopicWatch
 from stream_service.runtime.ways_out import refill
-from stream_service.kafka.writer import Writer
-from stream_service.kafka.records import SINK
 from transform_core.errors import Refused, StateLost, Stopped
 from transform_core.limits import MIB
 
@@ -34,7 +36,11 @@ class Copier:
     def __init__(self, cluster: Cluster, deployment: Deployment, sink: Sink, stored: int) -> None:
         self._sink = sink
         self.stored = stored
-        self.reader = PartitionReader(cluster, TopicPartition(deployment.topic(SINK), 0), stored)
+        self.reader = Reader(cluster, deployment.topic(SINK), {0: stored})
+
+    @property
+    def position(self) -> int:
+        return self.reader.positions[0]
 
     @classmethod
     async def open(cls, cluster: Cluster, deployment: Deployment, stores: Stores) -> Copier:
@@ -70,37 +76,35 @@ class Copier:
             if not self.reader.behind or len(values) >= _MOST_RECORDS or size >= _MOST_BYTES:
                 break
         if values:
-            await asyncio.to_thread(self._sink.copy, keys, values, self.stored, self.reader.position)
-            self.stored = self.reader.position
+            await asyncio.to_thread(self._sink.copy, keys, values, self.stored, self.position)
+            self.stored = self.position
 
 
-async def keep_copying(
-    cluster: Cluster,
-    deployment: Deployment,
-    stores: Stores,
-    writer: Writer,
-    topics: TopicWatch,
-    on_ready: Callable[[], None],
-) -> None:
+async def keep_copying(host: Host, deployment: Deployment, on_ready: Callable[[], None]) -> None:
     """Until another copier has moved on. The position in Kafka only shows the lag, and ends waits."""
-    partition = TopicPartition(deployment.topic(SINK), 0)
+    partition, topics = TopicPartition(deployment.topic(SINK), 0), TopicWatch(deployment, host.catalog)
+    transactional_id = deployment.transactional_id(task_name(SINK, 0))
+    async with Cluster.open(host.connection) as cluster, Writer.open(cluster, transactional_id) as writer:
 
-    async def report(offset: int) -> None:
-        await commit_position(writer, deployment, partition, Position(offset=offset))
+        async def report(offset: int) -> None:
+            await commit_positions(writer, deployment, {partition: Position(offset=offset)})
 
-    copier = await Copier.open(cluster, deployment, stores)
-    await report(copier.reader.position)
-    on_ready()
-    with suppress(Superseded):
-        while True:
-            began, position, stored = time.monotonic(), copier.reader.position, copier.stored
-            await topics.check(cluster)
-            await copier.turn(_WAIT_MS)
-            if copier.reader.position > position:
-                await report(copier.reader.position)
-            if copier.stored > stored:
-                await cluster.purge(partition, copier.stored)
-                await asyncio.sleep(0 if copier.reader.behind else began + _GATHER_SECONDS - time.monotonic())
+        if deployment not in (await asyncio.to_thread(host.catalog.snapshot)).live.values():
+            return
+        await topics.check(cluster, True)
+        copier = await Copier.open(cluster, deployment, host.stores)
+        await report(copier.position)
+        on_ready()
+        with suppress(Superseded):
+            while True:
+                began, position, stored = time.monotonic(), copier.position, copier.stored
+                await topics.check(cluster)
+                await copier.turn(_WAIT_MS)
+                if copier.position > position:
+                    await report(copier.position)
+                if copier.stored > stored:
+                    await cluster.purge({partition: copier.stored})
+                    await asyncio.sleep(0 if copier.reader.behind else began + _GATHER_SECONDS - time.monotonic())
 
 
 async def drain(cluster: Cluster, deployment: Deployment, stores: Stores) -> None:
@@ -117,6 +121,6 @@ async def drain(cluster: Cluster, deployment: Deployment, stores: Stores) -> Non
                 copier = await Copier.open(cluster, deployment, stores)
             except Stopped:
                 return
-            while copier.reader.position < end:
+            while copier.position < end:
                 await copier.turn(100)
             return

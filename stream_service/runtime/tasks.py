@@ -1,4 +1,4 @@
-"""A deployment's tasks, and how far each has got. A task is one stage on one partition."""
+"""A deployment's tasks, and how far each has got. A task is one partition of a channel that it reads."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from aiokafka.structs import TopicPartition
 
 from stream_service.catalog.models import Deployment, task_name
 from stream_service.kafka.cluster import Cluster
+from stream_service.planner.channels import MATERIALIZE, source_channel
 from stream_service.runtime.positions import Position, read_positions
-from stream_service.kafka.writer import fence
-from stream_service.kafka.records import CANDIDATES, source_channel
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Progress:
 
 
 def tasks_for(deployment: Deployment, partitions: Mapping[str, int]) -> list[Task]:
-    """In the order of their stages. `partitions`, by topic, adds those that a source has gained."""
+    """In the order of their channels. `partitions`, by topic, adds those that a source has gained."""
     topics = {channel: deployment.topic(channel) for channel in deployment.inputs}
     return [
         Task(channel, TopicPartition(topic, partition))
@@ -55,18 +54,13 @@ async def tasks_of(cluster: Cluster, deployment: Deployment) -> list[Task]:
 
 def start_of(deployment: Deployment, task: Task) -> Position:
     return Position(
-        offset=deployment.starts.get(task.name, 0), rebuilding=deployment.rebuilds and task.channel == CANDIDATES
+        offset=deployment.starts.get(task.name, 0), rebuilding=deployment.rebuilds and task.channel == MATERIALIZE
     )
 
 
-async def fence_tasks(cluster: Cluster, deployment: Deployment) -> None:
-    for task in await tasks_of(cluster, deployment):
-        await fence(cluster.connection, deployment.transactional_id(task.name))
-
-
 async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> AsyncIterator[float]:
-    """Ends once the tasks have read what is committed now. Until then, gives their stage's progress when asked."""
-    # A stage's input ends only once the stages before it have caught up.
+    """Ends once the tasks have read what is committed now. Until then, gives their channel's progress when asked."""
+    # An exchange's topic ends only once the channels before it have been read.
     for channel in deployment.inputs:
         own = [task for task in tasks if task.channel == channel]
         inputs, most = [task.input for task in own], 1
@@ -98,5 +92,5 @@ async def progress_of(cluster: Cluster, deployment: Deployment) -> list[Progress
 
 
 async def is_rebuilding(cluster: Cluster, deployment: Deployment) -> bool:
-    tasks = [task for task in tasks_for(deployment, {}) if task.channel == CANDIDATES] if deployment.rebuilds else []
+    tasks = tasks_for(deployment, {}) if deployment.rebuilds else []
     return bool(tasks) and any(each.rebuilding for each in (await positions_of(cluster, deployment, tasks)).values())

@@ -11,9 +11,9 @@ from stream_service.catalog.models import Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster, Topic
 from stream_service.kafka.reader import holds_records
+from stream_service.planner.channels import TARGET
 from stream_service.runtime.topics import compacted_topics
 from stream_service.runtime.ways_out import read_topics, start_again, way_on
-from stream_service.kafka.records import TARGET
 from transform_core.errors import Stopped
 
 # Raises a TopicFault. With True, it asks Kafka even if it did so a moment ago.
@@ -28,7 +28,7 @@ class TopicFault(Stopped):
 
 
 class TopicWatch:
-    """Repeats the checks while a transform runs. One serves all of its tasks on a worker."""
+    """Repeats the checks while a transform runs."""
 
     def __init__(self, deployment: Deployment, catalog: Catalog) -> None:
         self._deployment, self._catalog = deployment, catalog

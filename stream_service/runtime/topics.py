@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from stream_service.catalog.models import Deployment
 from stream_service.kafka.protocol import Config
+from stream_service.kafka.records import TopicLimits
+from stream_service.planner.channels import POSITIONS, PROBLEMS, TARGET, source_channel
 from stream_service.runtime.exchange import MESSAGE_BYTES
-from stream_service.kafka.records import CANDIDATES, JOIN, POSITIONS, PROBLEMS, SINK, TARGET, Accepts
 from transform_core.limits import MIB
 from transform_core.objects import Stream
 
@@ -15,10 +16,10 @@ _FOR_GOOD: Config = {
     "retention.bytes": -1,
     # A record keeps its input's timestamp, whatever that is.
     "message.timestamp.type": "CreateTime",
-    "message.timestamp.after.max.ms": Accepts().ahead_ms,
-    "message.timestamp.before.max.ms": Accepts().behind_ms,
+    "message.timestamp.after.max.ms": TopicLimits().ahead_ms,
+    "message.timestamp.before.max.ms": TopicLimits().behind_ms,
 }
-# Nothing expires unread: a task purges what it has read, which frees the disk a segment at a time.
+# Nothing expires unread: a shard purges what it has read, which frees the disk a segment at a time.
 _INTERNAL: Config = {**_FOR_GOOD, "max.message.bytes": MESSAGE_BYTES, "segment.bytes": 64 * MIB}
 _CHANGELOG: Config = {**_INTERNAL, "cleanup.policy": "compact", "delete.retention.ms": 86_400_000}
 
@@ -39,16 +40,16 @@ def _problems_config(retention_ms: int | None) -> Config:
 
 def internal_topics(deployment: Deployment) -> dict[str, tuple[int, Config]]:
     """By topic, its partition count and settings."""
-    counts = deployment.partitions
+    counts, sources = deployment.partitions, set(map(source_channel, deployment.transform.sources))
     return {
         deployment.topic(PROBLEMS): (1, _problems_config(deployment.transform.options.problem_retention)),
         deployment.topic(POSITIONS): (1, _CHANGELOG),
         **{
             deployment.topic(channel): (counts[channel], _INTERNAL)
-            for channel in (JOIN, CANDIDATES, SINK)
-            if channel in counts
+            for channel in deployment.inputs
+            if channel not in sources
         },
-        **{deployment.changelog(channel): (counts[channel], _CHANGELOG) for channel in deployment.stateful},
+        **{topic: (count, _CHANGELOG) for topic, count in deployment.changelogs.items()},
     }
 
 

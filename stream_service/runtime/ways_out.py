@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 
 from stream_service.catalog.models import Deployment
 from stream_service.kafka.cluster import Cluster
+from stream_service.planner.channels import POSITIONS, PROBLEMS
 from stream_service.runtime.tasks import Task, is_rebuilding
-from stream_service.kafka.records import POSITIONS, PROBLEMS
 
 REPEATS = "Records may then be written twice."
 

@@ -1,4 +1,8 @@
-"""What an operator reads and writes. Only committed writes reach the store, so an abort needs no undoing."""
+"""What an operator reads and writes. Only committed writes reach the store, so an abort needs no undoing.
+
+All of a shard's operators share one store. A key is a partition, the operator's number, a byte for the kind of
+entry, and then what the operator likes. So one partition's state can be moved or dropped alone.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +11,51 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from heapq import merge
 
-from stream_service.state.stores import Scan, Store, Writes
+import numpy as np
+import pyarrow as pa
 
-FORMAT_VERSION = 1
+from stream_service.state.stores import Scan, Store, Writes
+from transform_core.formats import binary
+
+FORMAT_VERSION = 2
+KIND_AT = 3
+PREFIX_BYTES = 4
+
+_PREFIX = np.dtype([("partition", ">u2"), ("operator", "u1"), ("kind", "S1")])
+
+
+def partitions_of(keys: pa.Array) -> np.ndarray:
+    return binary.read_fixed(keys, 0, ">u2").astype(np.int32)
+
+
+def partition_prefix(partition: int) -> bytes:
+    return partition.to_bytes(2)
+
+
+def after(prefix: bytes) -> bytes:
+    """The first key that is greater than all that start with the prefix."""
+    kept = prefix.rstrip(b"\xff")
+    return kept[:-1] + bytes([kept[-1] + 1])
 
 
 class State:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    """One operator's. Their numbers start at 1."""
+
+    def __init__(self, store: Store, number: int) -> None:
+        self._store, self._number = store, number
         self._sealed: deque[dict[bytes, bytes | None]] = deque()
         # The step under way. An operator assigns to it, and None deletes.
         self.writes: dict[bytes, bytes | None] = {}
+        # How many more rows it holds after that step, as the operator counts them.
+        self.gained = 0
+
+    def prefix(self, partition: int, kind: bytes) -> bytes:
+        return partition_prefix(partition) + bytes([self._number]) + kind
+
+    def prefixes(self, partitions: np.ndarray, kinds: bytes | np.ndarray) -> pa.Array:
+        prefixes = np.empty(len(partitions), _PREFIX)
+        prefixes["partition"], prefixes["operator"], prefixes["kind"] = partitions, self._number, kinds
+        return binary.fixed(prefixes)
 
     def get(self, key: bytes) -> bytes | None:
         return self.get_many([key])[0]
@@ -29,11 +67,11 @@ class State:
                 values = list(map(layer.get, keys, values))
         return values
 
-    def scanner(self, prefix: bytes) -> Scan:
-        """For ascending ranges of keys with a prefix, as they are now."""
+    def scanner(self, kind: bytes) -> Scan:
+        """For ascending ranges of the keys of one kind, as they are now."""
         stored = self._store.scanner()
         layers = (*self._sealed, self.writes)
-        newer = {key: value for layer in layers for key, value in layer.items() if key.startswith(prefix)}
+        newer = {key: value for layer in layers for key, value in layer.items() if key[KIND_AT] == kind[0]}
         keys = sorted(newer)
 
         def scan(start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -45,15 +83,16 @@ class State:
 
         return scan if keys else stored
 
-    def seal(self) -> Writes:
-        """Ends a step. Its writes stay visible, and wait for `settle`."""
+    def entries(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Those whose keys start with the prefix, which includes their kind."""
+        return self.scanner(prefix[KIND_AT:PREFIX_BYTES])(prefix, after(prefix))
+
+    def seal(self) -> tuple[Writes, int]:
+        """Ends a step, and gives its writes and the rows gained. They stay visible until `forget`."""
         self._sealed.append(self.writes)
-        self.writes = {}
-        return self._sealed[-1]
+        gained, self.writes, self.gained = self.gained, {}, 0
+        return self._sealed[-1], gained
 
-    def discard(self) -> None:
-        self.writes = {}
-
-    def settle(self, also: Writes | None = None) -> None:
-        """The oldest sealed step has committed."""
-        self._store.write({**self._sealed.popleft(), **(also or {})})
+    def forget(self) -> None:
+        """The oldest sealed step has committed, and is in the store."""
+        self._sealed.popleft()

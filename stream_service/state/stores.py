@@ -20,10 +20,10 @@ Writes = Mapping[bytes, bytes | None]
 # The entries from one key up to, but without, another. Each call's range must lie after the last one's.
 Scan = Callable[[bytes, bytes], Iterator[tuple[bytes, bytes]]]
 
-# Shared by all of a worker's stores, so that its memory doesn't grow with their number.
-_CACHE_BYTES = 192 * MIB
-_WRITE_BUFFERS_BYTES = 128 * MIB
+_MEMORY_BYTES = 192 * MIB
 _WRITE_BUFFER_BYTES = 32 * MIB
+# However large a store grows.
+_OPEN_FILES = 128
 
 
 class Store(Protocol):
@@ -44,7 +44,7 @@ class MemoryStore:
 
     def scanner(self) -> Scan:
         entries = self._entries
-        return lambda start, stop: iter([(key, entries[key]) for key in entries.irange(start, stop, (True, False))])
+        return lambda start, stop: ((key, entries[key]) for key in entries.irange(start, stop, (True, False)))
 
     def write(self, writes: Writes) -> None:
         for key, value in writes.items():
@@ -58,10 +58,12 @@ class RocksStore:
     """A local copy of state. It has no write-ahead log: after a crash it is as it was after some earlier `write`.
 
     One that is found to be corrupt is deleted: at once if it was being opened, and otherwise when it is closed.
+    The stores that are given the same `memory_bytes` share that much, so that it doesn't grow with their number.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, memory_bytes: int = _MEMORY_BYTES) -> None:
         self._folder = folder
+        self._memory_bytes = memory_bytes
         self._without_log = rocksdict.WriteOptions()
         self._without_log.disable_wal = True  # type: ignore[method-assign,assignment]
         self._is_corrupt = False
@@ -120,6 +122,12 @@ class RocksStore:
         parts = ("rocksdb.live-sst-files-size", "rocksdb.cur-size-all-mem-tables")
         return sum(self._db.property_int_value(name) or 0 for name in parts)
 
+    def delete_range(self, start: bytes, stop: bytes) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        batch.delete_range(start, stop)
+        with self._noting_corruption():
+            self._db.write(batch, self._without_log)
+
     def clear(self) -> None:
         self.close()
         self._delete()
@@ -148,7 +156,7 @@ class RocksStore:
 
     def _open(self) -> rocksdict.Rdict:
         self._folder.mkdir(parents=True, exist_ok=True)
-        cache, write_buffers = _shared_memory()
+        cache, write_buffers = _shared_memory(self._memory_bytes)
         table = rocksdict.BlockBasedOptions()
         table.set_block_cache(cache)
         table.set_bloom_filter(10, False)
@@ -159,6 +167,7 @@ class RocksStore:
         options.set_memtable_whole_key_filtering(True)
         options.set_memtable_prefix_bloom_ratio(0.02)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_max_open_files(_OPEN_FILES)
         options.set_keep_log_file_num(2)
         # Naming the column family keeps rocksdict from reloading its old options, without the shared cache.
         with self._noting_corruption():
@@ -166,5 +175,5 @@ class RocksStore:
 
 
 @cache
-def _shared_memory() -> tuple[rocksdict.Cache, rocksdict.WriteBufferManager]:
-    return rocksdict.Cache(_CACHE_BYTES), rocksdict.WriteBufferManager(_WRITE_BUFFERS_BYTES, False)
+def _shared_memory(size: int) -> tuple[rocksdict.Cache, rocksdict.WriteBufferManager]:
+    return rocksdict.Cache(size // 2), rocksdict.WriteBufferManager(size // 2, False)

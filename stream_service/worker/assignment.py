@@ -1,4 +1,4 @@
-"""Which worker runs which task. Each worker works it out alone; while they disagree, fencing keeps them safe."""
+"""Which worker gets which of a transform's partitions. Every worker comes to the same answer from the catalog."""
 
 from __future__ import annotations
 
@@ -6,23 +6,33 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
-from stream_service.runtime.tasks import Task
+from stream_service.catalog.assignments import Assignment
 
 
-def share_of(worker: str, workers: Sequence[str], application_id: str, tasks: Sequence[Task]) -> set[Task]:
-    """Each stage's tasks are spread evenly, and few of them move when a worker comes or goes."""
-    sizes = Counter(task.channel for task in tasks)
-    loads: Counter[tuple[str, str]] = Counter()
-    own = set()
-    for task in tasks:
-        most = -(-sizes[task.channel] // len(workers))
-        free = (candidate for candidate in workers if loads[candidate, task.channel] < most)
-        owner = preferred(free, f"{application_id} {task.name}")
-        loads[owner, task.channel] += 1
-        if owner == worker:
-            own.add(task)
-    return own
+def balanced_owners(
+    old: Assignment, workers: Sequence[str], partitions: int, most_shards: int | None
+) -> tuple[str, ...]:
+    """By partition. The shards are even, and as few partitions move as can."""
+    chosen = ranked(workers, old.application_id)[: min(most_shards or partitions, partitions)]
+    least, larger = divmod(partitions, len(chosen))
+    held = Counter(old.owners[:partitions])
+    room = {worker: least + (place < larger) for place, worker in enumerate(sorted(chosen, key=lambda w: -held[w]))}
+    owners: dict[int, str] = {}
+    # One worker's neighbouring partitions are given up alternately, so that a source with few is spread too.
+    for partition in sorted(range(min(partitions, len(old.owners))), key=lambda partition: partition % len(chosen)):
+        if room.get(old.owners[partition]):
+            owners[partition] = old.owners[partition]
+            room[owners[partition]] -= 1
+    for partition in (partition for partition in range(partitions) if partition not in owners):
+        owners[partition] = max(room, key=room.__getitem__)
+        room[owners[partition]] -= 1
+    return tuple(owners[partition] for partition in range(partitions))
+
+
+def ranked(workers: Iterable[str], work: str) -> list[str]:
+    """In an order of the work's own, which one worker's coming or going doesn't otherwise change."""
+    return sorted(workers, key=lambda worker: blake2b(f"{worker} {work}".encode()).digest(), reverse=True)
 
 
 def preferred(workers: Iterable[str], work: str) -> str:
-    return max(workers, key=lambda worker: blake2b(f"{worker} {work}".encode()).digest())
+    return ranked(workers, work)[0]

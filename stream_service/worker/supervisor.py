@@ -5,18 +5,21 @@ from __future__ import annotations
 import asyncio
 import logging
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mode import Service
 
 from batch.stores.stores import Stores
+from stream_service.catalog.assignments import Assignment
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import Deployment, WorkerInfo
+from stream_service.catalog.snapshot import Snapshot
 from stream_service.catalog.tables import VERSION
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
-from stream_service.runtime.tasks import Task, tasks_for
-from stream_service.worker.assignment import share_of
+from stream_service.runtime.host import Host, Resources
+from stream_service.worker.assignment import balanced_owners
 from stream_service.worker.transform_service import TransformService
 
 log = logging.getLogger("weir")
@@ -24,7 +27,13 @@ log = logging.getLogger("weir")
 
 class Supervisor(Service):
     def __init__(
-        self, catalog: Catalog, me: WorkerInfo, connection: Connection, state_folder: Path, stores: Stores
+        self,
+        catalog: Catalog,
+        me: WorkerInfo,
+        connection: Connection,
+        state_folder: Path,
+        stores: Stores,
+        resources: Resources,
     ) -> None:
         super().__init__()
         self.connection = connection
@@ -32,19 +41,17 @@ class Supervisor(Service):
         self._me = me
         self._state_folder = state_folder
         self._stores = stores
+        self._resources = resources
         self.peers = [me.id]
         self._partitions: dict[str, int] = {}
         self._transforms: dict[str, TransformService] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._decided_on: object = None
-        self._shares: dict[str, set[Task]] = {}
 
     async def heartbeat(self) -> None:
         troubles = {name: why for name, service in self._transforms.items() if (why := service.trouble)}
         await asyncio.to_thread(self._catalog.heartbeat, self._me.model_copy(update={"troubles": troubles}))
-        # A worker of an earlier Weir can't read the catalog any more, so its work is taken from it.
-        able = (each.id for each in await asyncio.to_thread(self._catalog.workers) if each.catalog_version == VERSION)
-        self.peers = sorted({self._me.id, *able})
+        self.peers = sorted({self._me.id, *await asyncio.to_thread(self._able_workers)})
 
     async def count_partitions(self) -> None:
         """Notices sources that have gained partitions."""
@@ -61,37 +68,62 @@ class Supervisor(Service):
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def reconcile(self) -> None:
-        snapshot = await asyncio.to_thread(self._catalog.snapshot)
+        snapshot, assignments = await asyncio.to_thread(self._read_and_reassign)
         if self.should_stop:
             return
-        facts = (snapshot.revision, self.peers, self._partitions, self.connection)
-        if facts != self._decided_on:
-            await self._decide({d.id: d for d in snapshot.live.values() if d.state == "active"})
-            self._decided_on = facts
-        for name, service in self._transforms.items():
-            service.assign(self._shares[name])
+        await self._run_only(_active(snapshot))
+        for service in self._transforms.values():
+            if assignment := assignments.get(service.deployment.application_id):
+                service.assign(assignment)
 
     async def on_stop(self) -> None:
         self._stop_all_but({})
         await asyncio.gather(*self._stopping)
 
-    async def _decide(self, active: dict[str, Deployment]) -> None:
+    def _read_and_reassign(self) -> tuple[Snapshot, dict[str, Assignment]]:
+        """Starts a new generation of each transform whose shards don't fit the workers that there are."""
+        snapshot, assignments = self._catalog.snapshot(), self._catalog.assignments.all()
+        generations = {name: assignment.generation for name, assignment in assignments.items()}
+        facts = (snapshot.revision, self.peers, self._partitions, generations)
+        # Read afresh, or workers that differ on who is alive would undo each other's changes.
+        if facts != self._decided_on and (workers := self._able_workers()):
+            for deployment in _active(snapshot).values():
+                name = deployment.application_id
+                old = assignments.get(name) or Assignment(application_id=name)
+                owners = balanced_owners(old, workers, self._partition_count(deployment, old), deployment.scale)
+                if owners != old.owners and self._catalog.assignments.replace(old, new := old.followed_by(owners)):
+                    assignments[name] = new
+            self._decided_on = facts if workers == self.peers else None
+        return snapshot, assignments
+
+    def _able_workers(self) -> list[str]:
+        # A worker of an earlier Weir can't read the catalog any more, so its work is taken from it.
+        return sorted(each.id for each in self._catalog.workers() if each.catalog_version == VERSION)
+
+    def _partition_count(self, deployment: Deployment, old: Assignment) -> int:
+        """Another worker may have seen a source gain partitions first."""
+        gained = (self._partitions.get(topic, 0) for topic in deployment.transform.source_topics)
+        return max(len(old.owners), *gained, *(deployment.partitions[channel] for channel in deployment.inputs))
+
+    async def _run_only(self, active: dict[str, Deployment]) -> None:
         self._stop_all_but(active)
-        self._shares = {
-            name: share_of(self._me.id, self.peers, deployment.application_id, tasks_for(deployment, self._partitions))
-            for name, deployment in active.items()
-        }
         for name in active.keys() - self._transforms.keys():
-            log.info("%s is running.", active[name].name, extra={"event": "running", "transform": active[name].name})
-            self._transforms[name] = TransformService(
-                active[name], self.connection, self._catalog, self._state_folder / name, self._stores
-            )
+            deployment, folder = active[name], self._state_folder / name
+            log.info("%s is running.", deployment.name, extra={"event": "running", "transform": deployment.name})
+            thread = ThreadPoolExecutor(1, thread_name_prefix=deployment.name)
+            host = Host(self._me.id, self.connection, self._catalog, self._stores, self._resources, thread, folder)
+            self._transforms[name] = TransformService(deployment, host)
             await self._transforms[name].start()
 
     def _stop_all_but(self, active: dict[str, Deployment]) -> None:
         for name, service in list(self._transforms.items()):
-            if active.get(name) != service.deployment or service.host.connection != self.connection:
+            is_same = active.get(name) is service.deployment or active.get(name) == service.deployment
+            if not is_same or service.host.connection != self.connection:
                 # Finishing a commit can take a while, and mustn't hold the other transforms up.
                 stopping = asyncio.create_task(self._transforms.pop(name).stop())
                 self._stopping.add(stopping)
                 stopping.add_done_callback(self._stopping.discard)
+
+
+def _active(snapshot: Snapshot) -> dict[str, Deployment]:
+    return {deployment.id: deployment for deployment in snapshot.live.values() if deployment.state == "active"}

@@ -22,6 +22,7 @@ from stream_service.deploy.upgrade import upgrade
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection, describe
 from stream_service.kafka.local import LocalBroker
+from stream_service.runtime.host import Resources
 from stream_service.settings import Settings
 from stream_service.worker.readiness import check_deployed
 from stream_service.worker.scheduler import Scheduler
@@ -87,8 +88,8 @@ class Worker:
             connection = await self._find_kafka()
             async with Cluster.open(connection) as cluster:
                 await upgrade(catalog, cluster, self.settings)
-            stores = claimed_stores(catalog, self.settings)
-            supervisor = Supervisor(catalog, self._info(slot), connection, slot.folder / "state", stores)
+            stores, resources = claimed_stores(catalog, self.settings), Resources(self.settings.worker_memory_bytes)
+            supervisor = Supervisor(catalog, self._info(slot), connection, slot.folder / "state", stores, resources)
             self.scheduler = scheduler = Scheduler(catalog, self.settings, slot.id, lambda: supervisor.peers)
             await supervisor.heartbeat()
             stack.callback(_sign_off, catalog, slot.id)

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 from evaluating import Tables, bag
 
-from stream_service.planner.plan import plan_transform
+from stream_service.planner.planner import plan_transform
 from stream_service.runtime.simulation import Simulation
 from tests.unit.running import project_of
 from transform_core.errors import RunFailed

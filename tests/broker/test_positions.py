@@ -13,8 +13,8 @@ from stream_service import Worker
 from stream_service.catalog.catalog import Catalog
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
-from stream_service.runtime.positions import Position, read_positions
 from stream_service.kafka.writer import Writer
+from stream_service.runtime.positions import Position, read_positions
 
 pytestmark = pytest.mark.broker
 

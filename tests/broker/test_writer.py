@@ -6,9 +6,9 @@ from support.pipeline import NUMBERS
 
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.pack import pack
-from stream_service.runtime.positions import Position
-from stream_service.kafka.writer import Writer, fence
 from stream_service.kafka.records import Send
+from stream_service.kafka.writer import Writer, fence
+from stream_service.runtime.positions import Position
 
 pytestmark = pytest.mark.broker
 

@@ -3,9 +3,10 @@
 from collections import defaultdict, deque
 from dataclasses import replace
 
-from stream_service.runtime.intake import Intake
+from stream_service.kafka.records import Records, entries
 from stream_service.operators.join.layout import FOR_EVER
-from stream_service.kafka.records import TARGET, Records, Surroundings, entries
+from stream_service.planner.channels import TARGET
+from stream_service.runtime.intake import Intake
 from stream_service.state.state import State
 
 # Some time in 2023, in milliseconds.

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import duckdb
 
 from stream_service.operators.join import chunk
-from stream_service.planner.plan import plan_transform
+from stream_service.planner.planner import plan_transform
 from stream_service.runtime.simulation import Simulation
 from stream_service.state.stores import MemoryStore, RocksStore
 from tests.property.crashing import Crashing

@@ -11,8 +11,8 @@ from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import calc_crc32c
 
 from stream_service.kafka.pack import pack
-from stream_service.kafka.unpack import unpack
 from stream_service.kafka.records import Send, entries
+from stream_service.kafka.unpack import unpack
 from transform_core.errors import Stopped
 
 PARTITION = TopicPartition("t", 0)

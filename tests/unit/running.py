@@ -4,7 +4,7 @@ import json
 from decimal import Decimal
 
 from stream_service.deploy.project import Context, read_project
-from stream_service.planner.plan import plan_transform
+from stream_service.planner.planner import plan_transform
 from stream_service.runtime.simulation import Simulation
 from transform_core.syntax.source import Source
 

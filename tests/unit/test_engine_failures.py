@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from batch.engine.session import Session
-from stream_service.planner.plan import plan_transform
+from stream_service.planner.planner import plan_transform
 from stream_service.runtime.simulation import Simulation
 from tests.unit.running import compiled, play, project_of, run
 from transform_core.errors import Unavailable

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from stream_service.planner.plan import plan_transform
+from stream_service.planner.planner import plan_transform
 from stream_service.state.stores import MemoryStore
 from tests.property.crashing import START, Crashing
 from tests.property.histories import contents, log_of

@@ -2,8 +2,8 @@
 
 import pytest
 
-from stream_service.planner.plan import plan_transform
 from stream_service.kafka.records import Records
+from stream_service.planner.planner import plan_transform
 from stream_service.runtime.simulation import Simulation
 from tests.unit.running import project_of
 from transform_core.plan.check_keys import keys_cannot_collide

@@ -2,7 +2,7 @@
 
 import json
 
-from stream_service.planner.plan import plan_transform
+from stream_service.planner.planner import plan_transform
 from stream_service.runtime.simulation import Simulation
 from tests.unit.running import project_of
 

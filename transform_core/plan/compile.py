@@ -15,8 +15,7 @@ from transform_core.plan.check_keys import check_keys
 from transform_core.plan.plan_lookups import check_lookups
 from transform_core.plan.relations import Join, LookupTable, Relation, Scan, joins_in, related_in
 from transform_core.sql.engine import EvaluationError
-from transform_core.sql.join_programs import JoinPrograms
-from transform_core.sql.program import Program
+from transform_core.sql.join_programs import programs_of
 from transform_core.sql.render import render
 from transform_core.syntax.allowed import check_allowed
 from transform_core.syntax.definitions import declared_columns
@@ -78,8 +77,7 @@ def compile_statement(
         check_lookups(transform, plan, join)
     check_keys(transform, plan, statement)
     try:
-        paired = JoinPrograms(plan, join) if join else None
-        for program in paired.all() if paired else (Program.over_stream(plan, stream) for stream in sources):
+        for program in programs_of([plan]):
             program.try_out()
     except EvaluationError as error:
         raise source.refuse(statement.query, f"this statement can't be evaluated: {error}.") from None

@@ -64,23 +64,53 @@ def plain_duckdb(folders: Sequence[str] = (), **settings: str | int | bool) -> d
     return connection
 
 
+_shared_memory = _MEMORY
+
+
+def limit_memory(size: int) -> None:
+    """For the database that all of this process's transforms share, from their next start."""
+    global _shared_memory
+    if _shared_memory != f"{size}B":
+        _shared_memory = f"{size}B"
+        _database.cache_clear()
+
+
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    """The one that all of a process's transforms share."""
-    return _new_database()
+    return _new_database(_shared_memory)
 
 
-def _new_database() -> duckdb.DuckDBPyConnection:
+def _new_database(memory: str | None = None) -> duckdb.DuckDBPyConnection:
     # The compiler has fixed the order of evaluation, so the optimizer could only change which rows fail.
-    return connect(threads=1, enable_optimizer=False, max_expression_depth=20 * limits.SQL_DEPTH, memory_limit=_MEMORY)
+    depth = 20 * limits.SQL_DEPTH
+    return connect(threads=1, enable_optimizer=False, max_expression_depth=depth, memory_limit=memory or _MEMORY)
+
+
+class _Batch:
+    """What a prepared statement scans. Each execution asks for a new stream, so its rows can be swapped."""
+
+    def __init__(self, rows: pa.Table) -> None:
+        self.rows: pa.Table = rows
+
+    def __arrow_c_schema__(self) -> object:
+        return self.rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__(requested_schema)
 
 
 class Engine:
-    """Runs compiled SQL, on one thread at a time."""
+    """Runs compiled SQL, on one thread at a time.
 
-    def __init__(self) -> None:
+    With `prepares`, it is always given the same query, and plans that once. DuckDB computes all of a prepared
+    statement's result before giving any, so that isn't for a query whose rows can multiply.
+    """
+
+    def __init__(self, prepares: bool = False) -> None:
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._lent: dict[str, pa.Table] = {}
+        self._prepares = prepares
+        self._prepared: tuple[duckdb.DuckDBPyConnection, _Batch] | None = None
 
     def lend(self, name: str, rows: pa.Table) -> None:
         """Rows that later queries can name."""
@@ -125,6 +155,9 @@ class Engine:
     def _fetch(self, sql: str, batch: pa.Table | None, piece: int) -> pa.Table:
         self._connection = self._connection or _database().cursor()
         tables = self._lent if batch is None else {**self._lent, "batch": batch}
+        if self._prepares and batch is not None:
+            self._prepare(self._connection, sql, batch)
+            tables, sql = {}, "EXECUTE query"
         for name, table in tables.items():
             self._connection.register(name, table)
         reader = self._connection.sql(sql).to_arrow_reader(batch_size=piece)
@@ -138,7 +171,16 @@ class Engine:
                 raise EvaluationError(f"the output is over the limit of {limits.RESULT_BYTES // limits.MIB} MiB")
         for name in tables:
             self._connection.unregister(name)
+        if self._prepared:
+            self._prepared[1].rows = None
         return pa.Table.from_batches(pieces, reader.schema)
+
+    def _prepare(self, connection: duckdb.DuckDBPyConnection, sql: str, batch: pa.Table) -> None:
+        if self._prepared is None or self._prepared[0] is not connection:
+            connection.register("batch", scanned := _Batch(batch))
+            connection.execute(f"PREPARE query AS {sql}")
+            self._prepared = connection, scanned
+        self._prepared[1].rows = batch
 
 
 def _first_line(error: Exception | str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from transform_core import limits
 from transform_core.formats.fields import Reasons
 from transform_core.objects import METADATA, Stream
-from transform_core.plan.relations import Join, Relation, Scan, related_in
+from transform_core.plan.relations import Join, Lookup, Relation, Scan, Unnest, related_in
 from transform_core.sql.engine import Engine, EvaluationError
 from transform_core.sql.render import Feed, related_name, render
 from transform_core.types import Type
@@ -37,7 +37,7 @@ class Program:
         self._sql = sql
         self._inputs = tuple(inputs)
         self._outputs = [slot.type.arrow for slot in plan.slots]
-        self._engine = Engine()
+        self._engine = Engine(prepares=not any(isinstance(step, Unnest | Lookup) for step in _steps(plan)))
         self._related = related_in(plan)
         # That is how NOW() and TODAY() are written.
         self.reads_now = "CAST(_now AS " in sql
@@ -76,3 +76,10 @@ class Program:
     def try_out(self) -> None:
         """Has DuckDB check the query, on no rows."""
         self.run([pa.nulls(0, type_.arrow) for type_ in self._inputs], pa.nulls(0, pa.timestamp("us")))
+
+
+def _steps(plan: Relation) -> Iterator[Relation]:
+    """Down to its streams and joins."""
+    yield plan
+    for inner in () if isinstance(plan, Join) else plan.inputs:
+        yield from _steps(inner)

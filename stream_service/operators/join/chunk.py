@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_service.operators.join.side_changes import PAIR_BYTES, Changes
-from stream_service.operators.join.layout import ROW_START, counting, matches_of
-from stream_service.operators.join.pairs import Paired, Picked
-from stream_service.streaming.join.pairs import Pairs
-from stream_service.operators.join.intervals import Windows
-from stream_service.streaming.origins import AGE
-from stream_service.kafka.records import Step
+from stream_service.operators.join.conditions import Conditions
+from stream_service.operators.join.intervals import Intervals
+from stream_service.operators.join.layout import MATCHES, counting, matches_of
+from stream_service.operators.join.pairs import Pairs, Picked
+from stream_service.operators.join.side_changes import PAIR_BYTES, SideChanges
+from stream_service.operators.provenance import POSITION
 from stream_service.state.state import State
 from transform_core.formats import binary
 from transform_core.limits import MIB
@@ -27,99 +26,92 @@ Met = tuple[bytes, bytes, int, int]
 
 
 class Chunk:
-    """Without a window, an outer join shows a row as unmatched whenever its count is 0; with one, only at expiry."""
+    """An outer join shows a row as unmatched whenever its count is 0 or, if bounded in time, only at its expiry."""
 
-    def __init__(self, pairs: Pairs, keeps_unmatched: Sequence[bool], state: State, windows: Windows | None) -> None:
-        self._pairs = pairs
+    def __init__(
+        self, conditions: Conditions, keeps_unmatched: Sequence[bool], state: State, intervals: Intervals | None
+    ) -> None:
+        self._conditions = conditions
         self._keeps = keeps_unmatched
         self._state = state
-        self._windows = windows
-        self._expired: dict[bytes, bytes] = {}
-        self._gained = 0
+        self._intervals = intervals
         self.room = CHUNK_BYTES
+        self.output: list[Pairs] = []
 
-    def flush(self, changes: Changes, met: Sequence[Met], opened: int, finished: int) -> None:
-        """Only finished changes are stored, so that a resumed batch finds the others' old entries."""
+    def add(self, changes: SideChanges, met: Sequence[Met], opened: int, finished: int) -> None:
+        """So many changes have begun to meet the other side's rows, and so many have met them all.
+
+        Only finished ones are stored, so that the next chunk finds the others' old entries.
+        """
         side, opening = changes.side, slice(changes.opened, opened)
-        before, after = [], []
-        if self._keeps[side] and not self._windows:
+        if self._keeps[side] and not self._intervals and changes.old[opening].null_count < opened - changes.opened:
             # A row that was unmatched is retracted before any of its new pairs are added.
-            lonely = np.array(
-                [bool(entry) and not matches_of(entry) for entry in changes.old[opening].to_pylist()], bool
-            )
-            keys, old, causes = (own[opening].filter(lonely) for own in (changes.keys, changes.old, changes.causes))
-            before = [Paired.alone(side, keys, old, causes, adds=False)]
+            was_stored = changes.old[opening].is_valid()
+            keys, old, causes = (own[opening].filter(was_stored) for own in (changes.keys, changes.old, changes.causes))
+            self.output.append(Pairs.alone(side, keys, old, causes, adds=False)[matches_of(old) == 0])
         if met:
             pairs, own = _pair(changes, met)
+            recounted = []
             if any(self._keeps):
-                matching, failing = self._pairs.matching(pairs)
+                matching, failing = self._conditions.matching(pairs)
                 # A pair that fails counts as a match.
                 counted = matching | failing
                 changes.matches += np.bincount(own[counted & pairs.adds], minlength=len(changes.matches))
-                after = self._count(1 - side, pairs[counted]) if self._keeps[1 - side] else []
+                recounted = self._count(1 - side, pairs[counted]) if self._keeps[1 - side] else []
                 pairs = pairs[matching]
-            before.append(pairs)
-        self._pairs.emit(Paired.chained([*before, *after, *self._store(changes, slice(changes.finished, finished))]))
-        changes.opened, changes.finished = opened, finished
+            self.output += [pairs, *recounted]
+        if finished:
+            self._store(changes, slice(finished))
 
-    def expire(self, side: int, key: bytes) -> None:
-        entry = self._state.get(key) if self._keeps[side] else None
-        if entry and not matches_of(entry):
-            self._expired[key] = entry
-        self._state.writes[key] = None
-        self._gained -= 1
-        self.room -= len(entry or key) + PAIR_BYTES
+    def expire(self, side: int) -> None:
+        """Drops the rows that can match nothing more, as far as there is room."""
+        assert self._intervals is not None
+        unmatched: dict[bytes, bytes] = {}
+        for key in self._intervals.expired(side, lambda: self.room > 0):
+            entry = self._state.get(key) if self._keeps[side] else None
+            if entry and not MATCHES.unpack_from(entry)[0]:
+                unmatched[key] = entry
+            self._state.writes[key] = None
+            self._state.gained -= 1
+            self.room -= len(entry or key) + PAIR_BYTES
+        if unmatched:
+            keys, entries = binary.column(list(unmatched)), binary.column(list(unmatched.values()))
+            causes = pc.binary_slice(entries, MATCHES.size, MATCHES.size + POSITION.size)
+            self.output.append(Pairs.alone(side, keys, entries, causes, adds=True))
 
-    def flush_expired(self, side: int) -> None:
-        if self._expired:
-            keys, entries = binary.column(list(self._expired)), binary.column(list(self._expired.values()))
-            self._pairs.emit(Paired.alone(side, keys, entries, pc.binary_slice(entries, 0, AGE.size), adds=True))
-            self._expired = {}
-
-    def step(self, position: int) -> Step:
-        step = self._pairs.step(position, self._gained)
-        self.room, self._gained = CHUNK_BYTES, 0
-        return step
-
-    def _count(self, side: int, pairs: Paired) -> list[Paired]:
+    def _count(self, side: int, pairs: Pairs) -> list[Pairs]:
         """Counts the stored rows' matches, and gives those that lose or regain their last."""
         rows = pairs.sides[side]
         gains = np.bincount(rows.picks, np.where(pairs.adds, 1, -1), len(rows.keys)).astype(np.int64)
         changed = np.flatnonzero(gains)
-        before = binary.read_fixed(rows.entries, AGE.size, ">i8")[changed]
-        if self._windows:
-            # In a window nothing is retracted, so it's enough to know that there was a match.
+        before = matches_of(rows.entries)[changed]
+        if self._intervals:
+            # Nothing is retracted then, so it's enough to know that there was a match.
             changed, before = changed[before == 0], before[before == 0]
         after, keys, entries = before + gains[changed], rows.keys.take(changed), rows.entries.take(changed)
-        self._state.writes.update(
-            zip(keys.to_pylist(), map(counting, entries.to_pylist(), after.tolist()), strict=True)
-        )
-        if self._windows:
+        self._state.writes.update(zip(keys.to_pylist(), counting(entries, after).to_pylist(), strict=True))
+        if self._intervals:
             return []
         # Pairs are in the order of these rows.
         causes = pairs.causes.take(np.searchsorted(rows.picks, changed, "right") - 1)
-        return [Paired.alone(side, keys, entries, causes, adds=after == 0)[(before == 0) | (after == 0)]]
+        return [Pairs.alone(side, keys, entries, causes, adds=after == 0)[(before == 0) | (after == 0)]]
 
-    def _store(self, changes: Changes, part: slice) -> list[Paired]:
-        """Gives the new rows that matched nothing."""
+    def _store(self, changes: SideChanges, part: slice) -> None:
         side, keys, old, new = changes.side, changes.keys[part], changes.old[part], changes.new[part]
-        causes, matches, names = changes.causes[part], changes.matches[part], keys.to_pylist()
+        matches = changes.matches[part]
         if self._keeps[side]:
-            new = pc.binary_replace_slice(new, 0, ROW_START, b"")
-            new = binary.joined(causes, binary.fixed(matches.astype(">u8")), new)
+            new = counting(new, matches)
         is_row = binary.is_present(new)
         matters = (is_row | binary.is_present(old)).tolist()
-        self._state.writes.update(compress(zip(names, new.to_pylist(), strict=True), matters))
-        self._gained += old.null_count - new.null_count
-        if self._windows:
-            for key in names:
-                self._windows.add(side, key)
-        if self._windows or not self._keeps[side]:
-            return []
-        return [Paired.alone(side, keys, new, causes, adds=True)[is_row & (matches == 0)]]
+        self._state.writes.update(compress(zip(keys.to_pylist(), new.to_pylist(), strict=True), matters))
+        self._state.gained += old.null_count - new.null_count
+        if self._intervals:
+            self._intervals.add(side, keys)
+        elif self._keeps[side]:
+            self.output.append(Pairs.alone(side, keys, new, changes.causes[part], adds=True)[is_row & (matches == 0)])
 
 
-def _pair(changes: Changes, met: Sequence[Met]) -> tuple[Paired, np.ndarray]:
+def _pair(changes: SideChanges, met: Sequence[Met]) -> tuple[Pairs, np.ndarray]:
     """Each stored row with each of its changes: the old entry to retract, then the new to add. And which change."""
     keys, entries, *ranges = zip(*met, strict=True)
     lows, highs = (np.fromiter(own, np.int64, len(met)) for own in ranges)
@@ -134,4 +126,4 @@ def _pair(changes: Changes, met: Sequence[Met]) -> tuple[Paired, np.ndarray]:
     changed = Picked(*both, own - part.start + adds * (part.stop - part.start))
     stored = Picked(binary.column(keys), binary.column(entries), others[pairs])
     sides = (stored, changed) if changes.side else (changed, stored)
-    return Paired(sides, adds.astype(bool), changes.causes.take(own)), own
+    return Pairs(sides, adds.astype(bool), changes.causes.take(own)), own

@@ -1,8 +1,10 @@
-"""How a join's rows are laid out in its topic and its state.
+"""How a join's rows are laid out in its exchange and its state.
 
-A row's key is its side, its join key, a zero byte, its time if the join has a window, and its row id. So one
-side's rows are ordered by join key, then time. A row with a NULL in its join key has an empty one.
-Its entry is its age, the number of rows that it matches, and its JSON.
+In the exchange, a row's key is its side, its join key's length, its join key, and its time if the join is bounded
+in time. A row with a NULL in its join key has an empty one. In the state the side is the entry's kind, and the
+row's id follows. So one side's rows are ordered by partition, join key and time.
+
+Its entry is the number of rows that it matches, its positions, and its columns.
 """
 
 from __future__ import annotations
@@ -13,18 +15,53 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_service.streaming.origins import AGE
+from stream_service.operators.protocol import FOR_EVER, NEVER, Changes
+from stream_service.state.state import KIND_AT, PREFIX_BYTES
 from transform_core.formats import binary
 
 SIDES = (b"L", b"R")
 MATCHES = struct.Struct(">Q")
-ROW_START = AGE.size + MATCHES.size
 TIME_BYTES = 8
-# Before and after every time that a record can have.
-NEVER, FOR_EVER = -(2**62), 2**62
+# Where a key in the state has its join key.
+JOIN_KEY_AT = PREFIX_BYTES + 4
+# What a join key that can match starts with. The others are witnesses': see `keyed_rows.py`.
+EQUAL, WITNESS = b"=", b"!"
 
-# A row's key, whether it is known to be new, the age of the change, and the row's JSON or NULL to remove it.
-MOVES = pa.schema([("key", pa.binary()), ("is_new", pa.bool_()), ("age", pa.binary()), ("row", pa.binary())])
+
+def exchange_keys(side: int, join_keys: pa.Array, times: np.ndarray | None) -> pa.Array:
+    lengths = binary.fixed(binary.sizes(join_keys).astype(">u4"))
+    return binary.joined(SIDES[side], lengths, join_keys, *([] if times is None else [times_bytes(times)]))
+
+
+def routes_of(changes: Changes) -> pa.Array:
+    """What picks a row's partition. Rows that can match nothing are spread by their ids."""
+    starts, lengths = binary.offsets(changes.keys)[:-1] + (JOIN_KEY_AT - KIND_AT), _lengths(changes.keys, 1)
+    join_keys = binary.spans(binary.buffer(changes.keys), starts, starts + lengths)
+    return join_keys if lengths.all() else pc.if_else(lengths > 0, join_keys, changes.origins.ids)
+
+
+def groups_of(keys: pa.Array) -> pa.Array:
+    """Of keys in the state: each up to the end of its join key."""
+    starts = binary.offsets(keys)[:-1]
+    return binary.spans(binary.buffer(keys), starts, starts + JOIN_KEY_AT + _lengths(keys, PREFIX_BYTES))
+
+
+def times_of(keys: pa.Array) -> np.ndarray:
+    stored = binary.read_fixed(keys, JOIN_KEY_AT + _lengths(keys, PREFIX_BYTES), ">u8")
+    times: np.ndarray = (stored ^ np.uint64(2**63)).astype(np.uint64).view(np.int64)
+    return times
+
+
+def row_ids_of(keys: pa.Array, timed: bool, tail: int) -> pa.Array:
+    """`tail` is how many bytes follow an id."""
+    bounds = binary.offsets(keys)
+    starts = bounds[:-1] + JOIN_KEY_AT + _lengths(keys, PREFIX_BYTES) + TIME_BYTES * timed
+    return binary.spans(binary.buffer(keys), starts, bounds[1:] - tail)
+
+
+def of_kind(keys: pa.Array, kind: bytes) -> pa.Array:
+    """With another kind in the place of their side."""
+    return pc.binary_replace_slice(keys, KIND_AT, PREFIX_BYTES, kind)
 
 
 def time_bytes(microseconds: int) -> bytes:
@@ -36,38 +73,23 @@ def times_bytes(microseconds: np.ndarray) -> pa.Array:
     return binary.fixed((microseconds.astype(np.uint64) + np.uint64(2**63)).astype(">u8"))
 
 
-def time_of(key: bytes) -> int:
-    start = key.index(0) + 1
-    return int.from_bytes(key[start : start + TIME_BYTES]) - 2**63
+def time_at(key: bytes, place: int) -> int:
+    return int.from_bytes(key[place : place + TIME_BYTES]) - 2**63
 
 
-def join_keys_of(keys: pa.Array) -> pa.Array:
-    starts = binary.offsets(keys)[:-1]
-    return binary.spans(binary.buffer(keys), starts + 1, starts + _zeros(keys))
+def microseconds(timestamps: pa.Array) -> np.ndarray:
+    """A NULL time can match nothing, so it counts as long past."""
+    times: np.ndarray = timestamps.cast(pa.int64()).fill_null(NEVER).to_numpy().copy()
+    return times
 
 
-def row_ids_of(keys: pa.Array, timed: bool) -> pa.Array:
-    """Empty for an empty key."""
-    bounds = binary.offsets(keys)
-    starts = np.minimum(bounds[:-1] + _zeros(keys) + 1 + TIME_BYTES * timed, bounds[1:])
-    return binary.spans(binary.buffer(keys), starts, bounds[1:])
+def matches_of(entries: pa.Array) -> np.ndarray:
+    return binary.read_fixed(entries, 0, ">i8").astype(np.int64)
 
 
-def routes_of(keys: pa.Array) -> pa.Array:
-    """What picks a row's partition. Rows that can match nothing are spread by their ids."""
-    join_keys = join_keys_of(keys)
-    return pc.if_else(binary.sizes(join_keys) > 0, join_keys, keys)
+def counting(entries: pa.Array, matches: np.ndarray) -> pa.Array:
+    return binary.joined(binary.fixed(matches.astype(">u8")), pc.binary_replace_slice(entries, 0, MATCHES.size, b""))
 
 
-def matches_of(entry: bytes) -> int:
-    count: int = MATCHES.unpack_from(entry, AGE.size)[0]
-    return count
-
-
-def counting(entry: bytes, matches: int) -> bytes:
-    return entry[: AGE.size] + MATCHES.pack(matches) + entry[ROW_START:]
-
-
-def _zeros(keys: pa.Array) -> np.ndarray:
-    places: np.ndarray = pc.find_substring(keys, b"\0").to_numpy()
-    return places
+def _lengths(keys: pa.Array, at: int) -> np.ndarray:
+    return binary.read_fixed(keys, at, ">u4").astype(np.int32)

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from stream_service.operators import provenance
+from stream_service.operators.join.layout import MATCHES, row_ids_of
+from stream_service.operators.protocol import Changes, Provenance
+from stream_service.state.row_format import RowFormat
+from stream_service.state.state import partitions_of
 from transform_core.formats import binary
 
 
@@ -35,20 +41,20 @@ class Picked:
 
 
 @dataclass(frozen=True)
-class Paired:
+class Pairs:
     sides: tuple[Picked, ...]
-    # Whether each pair is added or retracted, and the age of the change that caused it.
+    # Whether each pair is added or retracted, and the position of the record that caused it.
     adds: np.ndarray
     causes: pa.Array
 
     @classmethod
-    def alone(cls, side: int, keys: pa.Array, entries: pa.Array, causes: pa.Array, adds: bool | np.ndarray) -> Paired:
+    def alone(cls, side: int, keys: pa.Array, entries: pa.Array, causes: pa.Array, adds: bool | np.ndarray) -> Pairs:
         own, empty = Picked(keys, entries, np.arange(len(keys))), binary.column([b""])
         nobody = Picked(empty, empty, np.zeros(len(keys), np.int64))
         return cls((nobody, own) if side else (own, nobody), np.broadcast_to(adds, len(keys)), causes)
 
     @classmethod
-    def chained(cls, parts: Sequence[Paired]) -> Paired | None:
+    def chained(cls, parts: Sequence[Pairs]) -> Pairs | None:
         if len(parts := [part for part in parts if len(part)]) < 2:
             return parts[0] if parts else None
         sides = tuple(map(Picked.chained, zip(*(part.sides for part in parts), strict=True)))
@@ -57,9 +63,49 @@ class Paired:
     def __len__(self) -> int:
         return len(self.adds)
 
-    def __getitem__(self, which: slice | np.ndarray) -> Paired:
+    def __getitem__(self, which: slice | np.ndarray) -> Pairs:
         sides = tuple(Picked(side.keys, side.entries, side.picks[which]) for side in self.sides)
-        return Paired(sides, self.adds[which], self.causes.take(np.arange(len(self))[which]))
+        return Pairs(sides, self.adds[which], self.causes.take(np.arange(len(self))[which]))
 
-    def halves(self) -> tuple[Paired, Paired]:
-        return self[: len(self) // 2], self[len(self) // 2 :]
+
+@dataclass(frozen=True)
+class SideLayout:
+    """What it takes to read one side's keys and entries."""
+
+    format: RowFormat
+    # Where its stored columns stand among the join's.
+    places: Sequence[int]
+    # How many positions a row has.
+    width: int
+    timed: bool
+
+    @property
+    def columns_at(self) -> int:
+        return MATCHES.size + self.width * provenance.POSITION.size
+
+    @property
+    def key_tail(self) -> int:
+        """Another join's rows can overtake each other, so each version of one has a key of its own, by its positions."""
+        return self.width * provenance.POSITION.size if self.width > 1 else 0
+
+
+def as_changes(pairs: Pairs, layouts: Sequence[SideLayout], column_count: int) -> Changes:
+    """With the join's columns, typed."""
+    columns: list[pa.Array | None] = [None] * column_count
+    positions, ids, partitions = [], [], np.zeros(len(pairs), np.int32)
+    for layout, rows in zip(layouts, (side.only_picked() for side in pairs.sides), strict=True):
+        is_row, picks = binary.sizes(rows.keys) > 0, rows.picks
+        keys, entries = rows.keys, rows.entries
+        if not is_row.all():
+            keys, entries = keys.filter(is_row), entries.filter(is_row)
+            picks = np.where(is_row, np.cumsum(is_row) - 1, -1)[picks]
+        taken = pa.array(picks, mask=picks < 0)
+        for place, column in zip(layout.places, layout.format.decode(entries, layout.columns_at), strict=False):
+            columns[place] = column.take(taken)
+        own = pc.binary_slice(entries, MATCHES.size, layout.columns_at)
+        positions.append(own.take(taken).fill_null(provenance.NO_POSITION * layout.width))
+        ids.append(row_ids_of(keys, layout.timed, layout.key_tail).take(taken).fill_null(provenance.NO_ID))
+        partitions[picks >= 0] = partitions_of(keys)[picks[picks >= 0]]
+    origins = Provenance(pairs.causes, binary.joined(*positions), provenance.pair_ids(*ids))
+    timestamps = provenance.timestamps_of(origins.positions, sum(layout.width for layout in layouts))
+    return Changes(columns, np.where(pairs.adds, 1, -1).astype(np.int8), timestamps, partitions, origins)

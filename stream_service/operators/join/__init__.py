@@ -1,0 +1,1 @@
+"""A join of two streams."""

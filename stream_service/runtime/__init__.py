@@ -1,0 +1,1 @@
+"""Runs plans: in shards on Kafka, and in memory for previews and tests."""

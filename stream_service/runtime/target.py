@@ -1,0 +1,46 @@
+"""The target's rows as its records, and the partitions that those go to."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from stream_service.kafka.partitioning import partitions_for
+from stream_service.kafka.records import FRAMING_BYTES, Send, TopicLimits
+from stream_service.operators.calc import ROW_BYTES
+from stream_service.operators.protocol import Changes, Packed
+from stream_service.planner.channels import TARGET
+from transform_core.formats import binary
+from transform_core.formats.stream import StreamCodec
+from transform_core.objects import Stream
+
+
+class Target:
+    """With `is_partitioned`, the changes that it is given are in their keys' partitions already."""
+
+    def __init__(self, stream: Stream, partitions: int, limits: TopicLimits, is_partitioned: bool) -> None:
+        self._codec, self._partitions, self._limits = StreamCodec(stream), partitions, limits
+        self._goes_by_key = bool(stream.key) and not is_partitioned
+
+    def pack(self, arrays: Sequence[pa.Array], timestamps: np.ndarray) -> Packed:
+        keys, values, reasons = self._codec.encode(arrays)
+        limits, sizes = self._limits, binary.sizes(values) + FRAMING_BYTES
+        most = limits.record_bytes
+        if keys is not None:
+            sizes, most = sizes + binary.sizes(keys), min(most, ROW_BYTES)
+        ahead = timestamps - time.time_ns() // 1_000_000
+        out_of_time = np.flatnonzero((ahead > limits.ahead_ms) | (-ahead > limits.behind_ms)).tolist()
+        # What the topic takes can change.
+        refused = dict.fromkeys(out_of_time, "the target's topic refuses a timestamp this far from now")
+        for row in np.flatnonzero(sizes > most).tolist():
+            refused[row] = f"an output record would have {sizes[row]:,} bytes, and the limit is {most:,}"
+        return Packed(pa.nulls(len(values), pa.binary()) if keys is None else keys, values, reasons, refused)
+
+    def send(self, changes: Changes) -> Send:
+        """Without a key, one input partition writes one of the target's, which keeps its records in order."""
+        count = self._partitions
+        partitions = partitions_for(changes.keys, count) if self._goes_by_key else changes.partitions % count
+        return Send(TARGET, partitions, changes.keys, changes.values, changes.timestamps)

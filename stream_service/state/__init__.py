@@ -1,0 +1,1 @@
+"""Where operators keep their state, and how typed rows are written there."""

@@ -1,1 +1,0 @@
-"""Plans, operators and state. Nothing here knows of Kafka."""
