@@ -24,7 +24,7 @@ upgrade-test: $(INSTALLED) java
 
 # 100 random faults while records flow. `make soak SEED=2` picks others.
 soak: $(INSTALLED) java postgresql
-	$(BIN)/pytest --quiet tests/broker/test_faults.py --faults 100 --fault-seed $(SEED)
+	$(BIN)/pytest --quiet tests/stream_service/runtime/test_faults.py --faults 100 --fault-seed $(SEED)
 
 # The tests that need no Java.
 quick: $(INSTALLED) postgresql

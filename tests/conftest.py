@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["pytester", "support.postgres"]
+pytest_plugins = ["pytester", "tests.support.postgres", "tests.support.lake_fixtures"]
 
 
 def pytest_addoption(parser):
@@ -28,9 +28,8 @@ async def idle(weir_kafka):
 @pytest.fixture
 def serve(tmp_path):
     """Starts `weir serve` subprocesses, and ends those that the test leaves, and their brokers."""
-    from support.serve import Serve
-
     from stream_service.kafka.local import processes
+    from tests.support.serve import Serve
 
     started = []
 

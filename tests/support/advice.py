@@ -4,7 +4,7 @@ import asyncio
 import re
 import shlex
 
-from support.brokers import kafka_configs
+from tests.support.brokers import kafka_configs
 
 
 async def follow(message, workspace, sql=None):

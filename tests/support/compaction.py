@@ -5,7 +5,7 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
-from support.waiting import until
+from tests.support.waiting import until
 
 FILLER = b"filler"
 EAGER = {

@@ -8,7 +8,7 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
-from support.brokers import LOCAL, free_ports, start_node
+from tests.support.brokers import LOCAL, free_ports, start_node
 
 PASSWORD = "tr0ub4dor-and-3"
 _RESOURCES = {"Topic": 2, "Group": 3, "TransactionalId": 5}

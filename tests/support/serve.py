@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from support.waiting import until
+from tests.support.waiting import until
 
 WEIR = [sys.executable, "-m", "stream_service.cli"]
 

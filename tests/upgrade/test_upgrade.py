@@ -9,15 +9,15 @@ from itertools import pairwise
 
 import httpx
 import pytest
-from shop import KINDS, RATES, TRANSFORMS, Shop, write_files
-from support.advice import follow
-from support.kafka import Kafka, fact
-from support.serve import environment
-from support.waiting import until, until_state
 
 from stream_service import Settings, Workspace
 from stream_service.kafka.local import processes
 from stream_service.testing.live import WAIT_SECONDS
+from tests.support.advice import follow
+from tests.support.kafka import Kafka, fact
+from tests.support.serve import environment
+from tests.support.waiting import until, until_state
+from tests.upgrade.shop import KINDS, RATES, TRANSFORMS, Shop, write_files
 
 pytestmark = pytest.mark.upgrade
 
