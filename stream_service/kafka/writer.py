@@ -10,6 +10,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from aiokafka import errors
@@ -45,6 +46,7 @@ class Writer:
         self._sequences: defaultdict[TopicPartition, int] = defaultdict(int)
         # Those in the open transaction.
         self._partitions: set[TopicPartition] = set()
+        self._has_offsets = False
 
     @classmethod
     @asynccontextmanager
@@ -73,15 +75,16 @@ class Writer:
 
     async def send_offsets(self, group: str, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
         await self._ask(transaction.AddOffsetsToTxnRequest(self._id, *self._producer, group))
+        self._has_offsets = True
         topics = by_topic((partition, (partition.partition, *offset)) for partition, offset in offsets.items())
         await self._ask(transaction.TxnOffsetCommitRequest(self._id, group, *self._producer, topics), group)
 
     async def commit(self, group: str = "", offsets: Mapping[TopicPartition, OffsetAndMetadata] | None = None) -> None:
         if offsets:
             await self.send_offsets(group, offsets)
-        if self._partitions or offsets:
+        if self._partitions or self._has_offsets:
             await self._ask(transaction.EndTxnRequest(self._id, *self._producer, True))
-        self._partitions = set()
+        self._partitions, self._has_offsets = set(), False
 
     async def abort(self) -> None:
         """Best effort: otherwise the broker aborts it when it times out, or when this id is next used."""
@@ -116,7 +119,7 @@ class Writer:
                 built = queue[0].build(*self._producer, self._sequences[partition])
                 requests[self._cluster.leader(partition)].append((partition, (partition.partition, built)))
                 size += len(built)
-        await _all_of([lambda own=own: produce(*own) for own in requests.items()])  # type: ignore[misc]
+        await _all_of([partial(produce, *own) for own in requests.items()])
 
     async def _ask(self, request: Any, group: str | None = None) -> Any:
         """Of the transaction's coordinator, or of the group's."""

@@ -59,7 +59,7 @@ class Candidate:
 
     @property
     def timestamp(self) -> int:
-        return max(timestamp for timestamp, *_ in POSITION.iter_unpack(self.origin[0]))
+        return max(int(timestamp) for timestamp, *_ in POSITION.iter_unpack(self.origin[0]))
 
 
 def sole_candidates(positions: pa.Array, ids: pa.Array, values: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""The last operator of a keyed target whose keys can collide: it keeps every live row of each key, and publishes one."""
+"""For a keyed target whose keys can collide: it keeps every live row of each key, and publishes one."""
 
 from __future__ import annotations
 

@@ -57,8 +57,8 @@ class Changes:
     @classmethod
     def no_keyed_rows(cls) -> Changes:
         nothing = pa.array([], pa.binary())
-        numbers = (np.zeros(0, type_) for type_ in (np.int8, np.int64, np.int32))
-        return cls([nothing, nothing], *numbers, Provenance(nothing, nothing, nothing))  # type: ignore[arg-type]
+        weights, timestamps, partitions = (np.zeros(0, type_) for type_ in (np.int8, np.int64, np.int32))
+        return cls([nothing, nothing], weights, timestamps, partitions, Provenance(nothing, nothing, nothing))
 
     @classmethod
     def concatenated(cls, parts: Sequence[Changes]) -> Changes:

@@ -80,7 +80,7 @@ def timestamps_of(values: pa.Array, width: int = 1) -> np.ndarray:
 def source_records(positions: bytes, row_id: bytes) -> list[SourceRecord]:
     """The records that made a row or a pair, from left to right."""
     present = (each for each in POSITION.iter_unpack(positions) if each[-1] != 0xFFFF)
-    return [SourceRecord(*position, own) for position, own in zip(present, _record_ids(row_id), strict=True)]
+    return [SourceRecord._make((*position, own)) for position, own in zip(present, _record_ids(row_id), strict=True)]
 
 
 def describe(records: Sequence[SourceRecord], topics: Sequence[str]) -> str:

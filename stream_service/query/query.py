@@ -12,7 +12,8 @@ from batch.stores.stores import Stores
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.ingest.inputs import OnProgress
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.reader import OutOfRange, PartitionReader, read_topic
+from stream_service.kafka.fetch import OutOfRange
+from stream_service.kafka.reader import Reader, read_topic
 from stream_service.runtime.contents import Contents
 from transform_core.errors import Refused
 from transform_core.objects import DataObject, Stream, Table
@@ -67,11 +68,13 @@ async def run_query(
 
 async def follow(stream: Stream, changes: bool, cluster: Cluster) -> AsyncIterator[Result]:
     """The stream's log from its start, without end. A keyed stream's is its changes."""
-    readers: dict[TopicPartition, PartitionReader] = {}
+    readers: dict[TopicPartition, Reader] = {}
     while True:
         partitions = await cluster.partitions_of(stream.topic)
         starts = await cluster.earliest([partition for partition in partitions if partition not in readers])
-        readers |= {partition: PartitionReader(cluster, partition, start) for partition, start in starts.items()}
+        readers |= {
+            partition: Reader(cluster, stream.topic, {partition.partition: at}) for partition, at in starts.items()
+        }
         for partition, reader in list(readers.items()):
             contents = Contents(stream, changes or bool(stream.key))
             try:

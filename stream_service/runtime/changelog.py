@@ -45,7 +45,7 @@ class Changelog:
         for partition, checkpoint in zip(partitions, stored, strict=True):
             end, prefix = ends[partition], partition_prefix(partition.partition)
             offset, as_of = _CHECKPOINT.unpack(checkpoint) if checkpoint else (0, began)
-            # Compaction drops old tombstones, so a copy that has been behind by more than a marker for long could miss deletes.
+            # Compaction drops old tombstones, so a copy that has long lacked more than a marker could miss deletes.
             if (offset + 1 < end and began - as_of > kept_seconds / 2) or offset > end:
                 await self._off_loop(self.store.delete_range, prefix, after(prefix))
                 offset, as_of = 0, began

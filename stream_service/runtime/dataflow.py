@@ -124,7 +124,7 @@ class Dataflow:
 
     @property
     def is_busy(self) -> bool:
-        has_input = any(each.waiting for each in (*self.sources.values(), *self.exchanges.values()))
+        has_input = any(each.waiting for inputs in (self.sources, self.exchanges) for each in inputs.values())
         return has_input or bool(self._announcements) or self._last_unfinished() is not None
 
     def steps(self) -> Steps:

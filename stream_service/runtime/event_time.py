@@ -53,12 +53,10 @@ class EventTime:
             np.maximum.accumulate(times[start:end], out=reached[start:end])
         before = np.repeat([(self._latest[p], self.watermarks[p]) for p in own], np.diff(bounds), axis=0)
         reached = np.maximum(reached, before[:, 0])
-        for index in np.flatnonzero(
-            (times > NEVER) & (times < np.maximum(reached - self._lateness, before[:, 1]))
-        ).tolist():
-            reasons[index] = (
-                f"late: {self._name} is {_shown(times[index])}, and its partition is already at {_shown(reached[index])}"
-            )
+        watermarks = np.maximum(reached - self._lateness, before[:, 1])
+        for index in np.flatnonzero((times > NEVER) & (times < watermarks)).tolist():
+            time, latest = _shown(times[index]), _shown(reached[index])
+            reasons[index] = f"late: {self._name} is {time}, and its partition is already at {latest}"
         return reasons, dict(zip(own, reached[np.array(bounds[1:]) - 1].tolist(), strict=True))
 
     def would_pass(self, times: Mapping[int, int], timers: Sequence[int]) -> bool:

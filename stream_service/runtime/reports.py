@@ -21,15 +21,15 @@ def record_problems(records: Records, reasons: Mapping[int, str]) -> list[Proble
     numbers = (own[rows] for own in (records.partitions, records.offsets, records.timestamps))
     columns = (rows, records.keys.take(rows), records.values.take(rows), *numbers)
     return [
-        Problem(reasons[row], key, value, records.topic, *position, retryable=True)
-        for row, key, value, *position in zip(*(column.tolist() for column in columns), strict=True)
+        Problem(reasons[row], key, value, records.topic, partition, offset, timestamp, retryable=True)
+        for row, key, value, partition, offset, timestamp in zip(*(column.tolist() for column in columns), strict=True)
     ]
 
 
 def row_problems(
     changes: Changes, reasons: Mapping[int, str], sides: Sequence[PairSide], sources: Sequence[Stream]
 ) -> Iterator[Problem]:
-    """For pairs with these sides, or else keyed rows, whose records have been consumed. Each has the latest one's position."""
+    """For pairs with these sides, or else keyed rows. Each has the position of its latest record."""
     failed = changes.take(np.array(sorted(reasons), np.int64))
     _, positions, ids = (column.to_pylist() for column in failed.origins)
     values = _as_json(failed, positions, sides) if sides else failed.values.to_pylist()

@@ -100,5 +100,5 @@ def _keys(codec: StreamCodec, records: Records) -> list[bytes | None]:
 def _records(task: Task, stored: Sequence[Stored]) -> Records:
     """They move no position."""
     found = [problem for _, problem in stored]
-    records = Records.of(*task.input, [(p.key, p.value, p.timestamp) for p in found], 0)
+    records = Records.of(task.input.topic, task.input.partition, [(p.key, p.value, p.timestamp) for p in found], 0)
     return replace(records, offsets=np.array([p.offset for p in found], np.int64), ends={})

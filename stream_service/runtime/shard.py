@@ -85,7 +85,7 @@ async def run_shard(
             stack.callback(reader.close)
         await committer.renew()
         on_ready()
-        await _Loop(cluster, plan, committer, readers, lookups, pauses).run(started)
+        await _Loop(cluster, plan, committer, readers, lookups, pauses, len(assignment.workers) == 1).run(started)
 
 
 async def _restore(
@@ -98,7 +98,7 @@ async def _restore(
 ) -> Changelog:
     opening = host.thread.submit(RocksStore, host.state_folder / "store", host.resources.state_bytes)
     # Not awaited, so that no cancellation can skip it. The thread does it before the shard's next start.
-    stack.callback(host.thread.submit, lambda: opening.exception() or opening.result().close())
+    stack.callback(host.thread.submit, lambda: None if opening.exception() else opening.result().close())
     changelog = Changelog(
         deployment.topic(CHANGELOG), await asyncio.shield(asyncio.wrap_future(opening)), host.off_loop
     )
@@ -124,6 +124,7 @@ class _Loop:
         readers: Mapping[str, Reader],
         lookups: Lookups,
         pauses: Pauses,
+        is_alone: bool,
     ) -> None:
         self._cluster, self._plan, self._committer, self._lookups, self._pauses = (
             cluster,
@@ -134,12 +135,9 @@ class _Loop:
         )
         self._host, self._deployment, self._dataflow = committer.host, committer.deployment, committer.dataflow
         self._all_readers = readers
-        # Nothing more comes through the topic of an exchange whose partitions are all this shard's, if it is the only one.
-        self._is_alone = all(
-            len(reader.positions) >= self._deployment.partitions[name] for name, reader in readers.items()
-        )
-        self._is_alone &= readers.keys() >= set(self._deployment.inputs) - {SINK}
-        self._readers = {name: reader for name, reader in readers.items() if not (self._is_alone and is_exchange(name))}
+        self._is_alone = is_alone
+        # Without other shards, nothing more comes through an exchange's topic once that is drained.
+        self._readers = {name: reader for name, reader in readers.items() if not (is_alone and is_exchange(name))}
         timeouts = {node.id: node.stream.idle_timeout_ms for node in plan.sources if node.timed}
         self._idle = {channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None}
         self._clocked_at = dict.fromkeys(self._idle, 0.0)

@@ -64,7 +64,7 @@ class Backlog:
 
     def mark(self, group: bytes, bookmark: Bookmark | None) -> None:
         key = group[:KIND_AT] + BOOKMARK + group[PREFIX_BYTES:]
-        self._state.writes[key] = bookmark and msgspec.msgpack.encode(bookmark)
+        self._state.writes[key] = msgspec.msgpack.encode(bookmark) if bookmark else None
 
     def marked(self) -> tuple[bytes, Bookmark] | None:
         """A join key that is half done, as `groups_of` gives it."""

@@ -85,7 +85,7 @@ class SideLayout:
 
     @property
     def key_tail(self) -> int:
-        """Another join's rows can overtake each other, so each version of one has a key of its own, by its positions."""
+        """Another join's rows can overtake each other, so each version's key ends with its positions."""
         return self.width * provenance.POSITION.size if self.width > 1 else 0
 
 
