@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,6 +34,8 @@ class Records:
     ends: Mapping[int, int]
     # By partition, a time in milliseconds at which nothing more was there, not even in an open transaction.
     drained_at: Mapping[int, int] = field(default_factory=dict)
+    # The partitions in which compaction has removed some of these offsets.
+    compacted: Collection[int] = ()
     # What one reader has made of exactly these records, for the others that share them.
     derived: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -75,7 +77,7 @@ class Records:
     def _part(self, rows: slice | np.ndarray) -> Records:
         keys, values = (own[rows] if isinstance(rows, slice) else own.take(rows) for own in (self.keys, self.values))
         numbers = (self.partitions[rows], self.offsets[rows], self.timestamps[rows])
-        return Records(self.topic, keys, values, *numbers, self.ends, self.drained_at)
+        return Records(self.topic, keys, values, *numbers, self.ends, self.drained_at, self.compacted)
 
 
 @dataclass(frozen=True)

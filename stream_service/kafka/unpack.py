@@ -64,17 +64,20 @@ def unpack(topic: str, parts: Mapping[int, Fetched], positions: Mapping[int, int
     """The committed records from the positions on, and whether they are the last. Those may be none."""
     batches: list[_Batch] = []
     ends: dict[int, int] = {}
+    compacted: set[int] = set()
     size = count = 0
     for partition, part in parts.items():
-        for end, batch in _committed(topic, partition, part, positions[partition]) if part.data else ():
+        for end, has_gap, batch in _committed(topic, partition, part, positions[partition]) if part.data else ():
             if size >= _MOST_BYTES or count >= _MOST_RECORDS:
-                yield _records(topic, batches, ends), False
-                batches, ends, size, count = [], {}, 0, 0
+                yield replace(_records(topic, batches, ends), compacted=compacted), False
+                batches, ends, compacted, size, count = [], {}, set(), 0, 0
             ends[partition] = end
+            if has_gap:
+                compacted.add(partition)
             if batch:
                 batches.append(batch)
                 size, count = size + len(batch.body), count + batch.records
-    yield _records(topic, batches, ends), True
+    yield replace(_records(topic, batches, ends), compacted=compacted), True
 
 
 def end_of(topic: str, part: Fetched) -> int:
@@ -83,8 +86,8 @@ def end_of(topic: str, part: Fetched) -> int:
     return max((header[0] + header[6] + 1 for header in headers), default=part.start)
 
 
-def _committed(topic: str, partition: int, part: Fetched, position: int) -> Iterator[tuple[int, _Batch | None]]:
-    """The offset after each batch past the position, with the batch if it holds committed records."""
+def _committed(topic: str, partition: int, part: Fetched, position: int) -> Iterator[tuple[int, bool, _Batch | None]]:
+    """For each batch past the position: the offset after it, whether any are gone, and its committed records."""
     upcoming = sorted(part.aborted, key=lambda transaction: -transaction[1])
     aborting: set[int] = set()
     for raw in _whole_batches(topic, part.data):
@@ -104,7 +107,8 @@ def _committed(topic: str, partition: int, part: Fetched, position: int) -> Iter
             )
             batch = _Batch(partition, offset, latest if stamped else time, int(not stamped), own, position, body)
         if offset + last >= position:
-            yield offset + last + 1, batch
+            yield offset + last + 1, offset > position or own <= last, batch
+            position = offset + last + 1
 
 
 def checksum(batch: bytearray | memoryview) -> int:

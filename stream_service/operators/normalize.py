@@ -5,6 +5,7 @@ It takes each record's keyed rows, one after another. A record that gives none c
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 from operator import ne
@@ -17,6 +18,7 @@ from xxhash import xxh3_128_digest
 from stream_service.operators import provenance
 from stream_service.operators.protocol import Changes, Operator, OperatorContext, Provenance, interleaved
 from stream_service.state.row_format import RowFormat
+from stream_service.state.state import PREFIX_BYTES
 from transform_core.formats import binary
 
 SOURCE_KEY = b"k"
@@ -74,6 +76,11 @@ class Normalize(Operator):
             old, new = binary.joined(old_digests.cast(pa.binary()), old), binary.joined(digests, new)
             is_new &= ~binary.flags(pc.is_in(new, old))
         return interleaved((retractions.where(is_gone), old_owners[is_gone]), (rows.where(is_new), owners[is_new]))
+
+    def source_keys(self, partition: int) -> Iterator[bytes]:
+        """Those that have rows, as they are now."""
+        stored = self._state.entries(self._state.prefix(partition, SOURCE_KEY))
+        return (key[PREFIX_BYTES + provenance.SOURCE_BYTES :] for key, _ in stored)
 
     def _entries(self, records: Changes, rows: Changes, owners: np.ndarray, digests: pa.Array) -> pa.Array:
         """By record. NULL for one with no rows."""

@@ -9,6 +9,7 @@ from functools import partial
 
 from stream_service.kafka.records import Records, Send, TopicLimits
 from stream_service.operators.materialize import Materialize
+from stream_service.operators.normalize import Normalize
 from stream_service.operators.protocol import Changes, Operator, OperatorContext
 from stream_service.planner.channels import MATERIALIZE, TARGET, source_channel
 from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, PairSide, Plan, SourceNode
@@ -115,6 +116,17 @@ class Dataflow:
             self.exchanges[channel].waiting.append(records)
         else:
             self.sources[channel].waiting.append((records, clocks or {}))
+
+    def note(self, channel: str, partition: int, fields: Mapping[str, int]) -> None:
+        """Sets fields of a position in the next step."""
+        self._step.positions[channel, partition].update(fields)
+
+    def source_keys(self, channel: str, partition: int) -> Iterator[bytes]:
+        """Those of a keyed source's partition that have given rows."""
+        (normalize,) = (
+            op for node, op in self._operators.items() if isinstance(op, Normalize) and node.channel == channel
+        )
+        return normalize.source_keys(partition)
 
     def would_close(self, channel: str, clocks: Mapping[int, int]) -> bool:
         """Whether pushing these times could close a window. It can't tell for those of other shards."""

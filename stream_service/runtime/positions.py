@@ -48,6 +48,9 @@ class Position(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     watermark: int | None = None
     # Whether the operator that reads it has work left in this partition, as a hot key's.
     unfinished: bool = False
+    # For a keyed source: a time in milliseconds at which nothing was left to read, and see `missed_deletes.py`.
+    level_at: int = 0
+    may_lack_deletes: bool = False
     # Whether a rebuild's differences are still to be written.
     rebuilding: bool = False
     # The offset in the problem topic up to which the task has retried its records, and what became of those.
@@ -71,7 +74,7 @@ class Position(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return msgspec.structs.replace(self, retried_to=max(self.retried_to, offset or 0))
 
     def short_of(self, end: int) -> int:
-        return max(end - self.offset, int(self.rebuilding or self.unfinished))
+        return max(end - self.offset, int(self.rebuilding or self.unfinished or self.may_lack_deletes))
 
 
 def added(*counts: Mapping[str, int]) -> dict[str, int]:

@@ -23,11 +23,12 @@ from stream_service.planner.plan import Plan
 from stream_service.runtime import rebuild, stop_conditions
 from stream_service.runtime.changelog import Changelog
 from stream_service.runtime.commits import Committer
-from stream_service.runtime.dataflow import Dataflow, Placement
+from stream_service.runtime.dataflow import Dataflow, Placement, Step
 from stream_service.runtime.fencing import open_shard
 from stream_service.runtime.host import Host
 from stream_service.runtime.inputs import IdleTimeout, open_readers
 from stream_service.runtime.lookups import Lookups
+from stream_service.runtime.missed_deletes import MissedDeletes
 from stream_service.runtime.positions import Position
 from stream_service.runtime.retry import retry_problems
 from stream_service.runtime.stop_conditions import Pauses
@@ -140,6 +141,7 @@ class _Loop:
         self._readers = {name: reader for name, reader in readers.items() if not (is_alone and is_exchange(name))}
         timeouts = {node.id: node.stream.idle_timeout_ms for node in plan.sources if node.timed}
         self._idle = {channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None}
+        self._missed = MissedDeletes(cluster, committer, {n.id: n.stream for n in plan.sources if n.stream.key})
         self._clocked_at = dict.fromkeys(self._idle, 0.0)
         self._took_records_at = self._purged_at = 0.0
         self._purged: dict[TopicPartition, int] = {}
@@ -208,11 +210,13 @@ class _Loop:
         now = time.monotonic()
         await committer.check_topics(False)
         for channel, records in zip(readers, fetched, strict=True):
+            await self._missed.before(channel, records)
             clocks = self._idle[channel].clocks(records) if channel in self._idle else {}
             if records.ends or (clocks and self._is_time_to_advance(channel, clocks, now)):
                 self._dataflow.push(channel, records, clocks)
                 self._took_records_at = self._clocked_at[channel] = now
         await self._run_steps()
+        await self._pause_after(await self._missed.mend())
         if now - committer.committed_at > _RENEW_SECONDS:
             await committer.renew()
         if now - self._purged_at > _PURGE_SECONDS:
@@ -227,7 +231,9 @@ class _Loop:
         if not self._dataflow.is_busy:
             return
         await self._refresh_lookups()
-        last = await self._committer.submit(self._dataflow.steps(), ends_with_work=True)
+        await self._pause_after(await self._committer.submit(self._dataflow.steps(), ends_with_work=True))
+
+    async def _pause_after(self, last: Step | None) -> None:
         if last and last.pause:
             await self._committer.finish()
             raise self._pauses.paused(last.pause)

@@ -22,11 +22,13 @@ _FOR_GOOD: Config = {
 # Nothing expires unread: a shard purges what it has read, which frees the disk a segment at a time.
 _INTERNAL: Config = {**_FOR_GOOD, "max.message.bytes": MESSAGE_BYTES, "segment.bytes": 64 * MIB}
 _CHANGELOG: Config = {**_INTERNAL, "cleanup.policy": "compact", "delete.retention.ms": 86_400_000}
+# A reader that is away for longer has to compare its keys with the topic's.
+_TOMBSTONES_MS = 30 * 86_400_000
 
 
 def stream_config(stream: Stream) -> Config:
     if stream.key:
-        return {**_FOR_GOOD, "cleanup.policy": "compact"}
+        return {**_FOR_GOOD, "cleanup.policy": "compact", "delete.retention.ms": _TOMBSTONES_MS}
     return {**_FOR_GOOD, "retention.ms": stream.retention_ms or -1}
 
 

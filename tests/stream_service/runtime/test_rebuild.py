@@ -77,7 +77,7 @@ async def test_a_join(weir):
 
 @pytest.mark.parametrize(
     ("crash", "written"),
-    [(("after", 1), 0), (("before", 4), 20_000)],
+    [(("after", 1), 0), (("before", 3), 20_000)],
     ids=["reread", "writing"],
 )
 async def test_killed_in_the_middle(idle, serve, crash, written):
