@@ -23,7 +23,7 @@ from transform_core.types import Frozen
 
 Stored = TypeVar("Stored", bound=Frozen)
 
-# A worker that has been silent for this long has lost its tasks.
+# A worker that has been silent for this long has lost its shards.
 WORKER_TIMEOUT = timedelta(seconds=8)
 
 

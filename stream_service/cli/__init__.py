@@ -19,7 +19,7 @@ for _command in (
     *(serve.demo, serve.serve, serve.console, define.check, define.preview, define.test, define.deploy, define.import_),
     *(rows.publish, batch.load, batch.run, batch.runs, rows.query, rows.problems),
     *(inspect.status, inspect.list_, inspect.show),
-    *(manage.pause, manage.resume, manage.delete, manage.drop, batch.cancel, batch.vacuum),
+    *(manage.pause, manage.resume, manage.scale, manage.delete, manage.drop, batch.cancel, batch.vacuum),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
 app.add_typer(tokens.app, name="token")

@@ -1,5 +1,6 @@
-"""Commands that change what runs: pause, resume, delete and drop."""
+"""Commands that change what runs: pause, resume, scale, delete and drop."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -26,6 +27,18 @@ def resume(
     """Let a paused or stopped transform go on."""
     skipped = in_workspace(lambda workspace: workspace.resume(transform, skip=skip))
     say("\n".join([*skipped, f"Resumed {transform}."]))
+
+
+def scale(
+    transform: TransformName,
+    shards: Annotated[str, typer.Argument(metavar="N|auto", help="`auto` is one for each worker.")],
+) -> None:
+    """Set the most shards that a streaming transform has. It never has more than workers, or than partitions."""
+    if not re.fullmatch(r"auto|[0-9]{1,6}", shards, re.IGNORECASE):
+        raise typer.BadParameter("write a number, or auto", param_hint="N|auto")
+    most = int(shards) if shards.isdigit() else None
+    in_workspace(lambda workspace: workspace.scale(transform, most))
+    say(f"{transform} has {f'at most {most} shard(s)' if most else 'a shard for each worker'}.")
 
 
 def delete(transform: TransformName) -> None:

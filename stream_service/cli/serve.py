@@ -19,13 +19,17 @@ def serve(
     host: Annotated[str, typer.Option(help="The address of the API and the console; 0.0.0.0 is all.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="Their port; 0 picks a free one.")] = 0,
     log_format: Annotated[Literal["text", "json"], typer.Option(help="How to write the log, on stderr.")] = "text",
+    workers: Annotated[int, typer.Option(min=1, max=256, help="How many worker processes to run.")] = 1,
+    sibling: Annotated[bool, typer.Option("--sibling", hidden=True)] = False,
 ) -> None:
     """Run a worker, the HTTP API and the console, and the local Kafka unless WEIR_KAFKA is set.
 
-    It picks up deploys and deletes as they happen. Run several to share the partitions between them.
+    It picks up deploys and deletes as they happen. Workers share the partitions between them, and each uses about
+    one core.
     """
     from stream_service.worker import Worker
-    from stream_service.worker.allocator import keep_freed_memory
+    from stream_service.worker.process import keep_freed_memory
+    from stream_service.worker.siblings import siblings, until_stdin_closes
     from stream_service.workspace import Workspace
 
     async def work() -> None:
@@ -41,13 +45,19 @@ def serve(
                         way_in = f"{await workspace.console(site.url)}  (once; `weir console` prints another link)"
                 print(f"ready  kafka {worker.kafka}  health {site.url}/healthz\nsign in at {way_in}", flush=True)
                 try:
-                    await asyncio.Event().wait()
+                    async with siblings(workers - 1, ["--log-format", log_format]):
+                        await asyncio.Event().wait()
                 finally:
                     logging.getLogger("weir").info("Stopping.", extra={"event": "stopping"})
 
+    async def work_as_sibling() -> None:
+        async with Worker():
+            gc.freeze()
+            await until_stdin_closes()
+
     _start_log(log_format)
     keep_freed_memory()
-    _until_signalled(work())
+    _until_signalled(work_as_sibling() if sibling else work())
 
 
 def console(

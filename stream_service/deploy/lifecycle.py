@@ -1,4 +1,4 @@
-"""Pausing, resuming and deleting transforms, and dropping objects."""
+"""Pausing, resuming, scaling and deleting transforms, and dropping objects."""
 
 from __future__ import annotations
 
@@ -43,6 +43,12 @@ async def resume(catalog: Catalog, cluster: Cluster | None, settings: Settings, 
     update |= {"state": "active", "halt": None}
     await asyncio.to_thread(catalog.update, deployment.id, lambda old: old.model_copy(update=update))
     return skipped
+
+
+async def scale(catalog: Catalog, deployment: Deployment, shards: int | None) -> None:
+    if shards is not None and shards < 1:
+        raise Refused("a transform needs at least one shard.", f"To stop it, `weir pause {deployment.name}`.")
+    await asyncio.to_thread(catalog.update, deployment.id, lambda old: old.model_copy(update={"scale": shards}))
 
 
 async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: str) -> bool:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from batch.compile import recompile
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
+from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import BatchVersion, Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster
 from stream_service.planner.channels import PROBLEMS
+from stream_service.query.operator_tree import operator_tree
 from stream_service.query.status import instant, timed_tasks
 from stream_service.runtime.tasks import progress_of
 from transform_core.errors import NotFound, nearest
@@ -26,7 +28,9 @@ class Description:
     facts: dict[str, object]
 
 
-async def show(name: str, snapshot: Snapshot, cluster: Cluster | None, stores: Stores) -> list[Description]:
+async def show(
+    name: str, snapshot: Snapshot, catalog: Catalog, cluster: Cluster | None, stores: Stores
+) -> list[Description]:
     """An object and a transform may share a name, and then both are shown."""
     found = []
     if shown := snapshot.objects.get(name.lower()):
@@ -37,7 +41,9 @@ async def show(name: str, snapshot: Snapshot, cluster: Cluster | None, stores: S
         found.append(Description("transform", batch.name, batch.transform.text.strip(), _batch_facts(batch, snapshot)))
     if deployment := snapshot.live.get(name.lower()):
         found.append(
-            Description("transform", deployment.name, deployment.transform.sql, await _facts(deployment, cluster))
+            Description(
+                "transform", deployment.name, deployment.transform.sql, await _facts(deployment, catalog, cluster)
+            )
         )
     if not found:
         names = [*snapshot.objects, *snapshot.live, *snapshot.batches]
@@ -85,20 +91,22 @@ def _batch_facts(batch: BatchVersion, snapshot: Snapshot) -> dict[str, object]:
     }
 
 
-async def _facts(deployment: Deployment, cluster: Cluster | None) -> dict[str, object]:
-    plan = deployment.plan()
+async def _facts(deployment: Deployment, catalog: Catalog, cluster: Cluster | None) -> dict[str, object]:
+    assignment, alive = catalog.assignments.current(deployment.application_id), {each.id for each in catalog.workers()}
+    workers = [worker for worker in assignment.workers if worker in alive and deployment.state == "active"]
+    progress = await progress_of(cluster, deployment) if cluster else None
     facts: dict[str, object] = {
         "state": deployment.state,
         "reason": deployment.halt and deployment.halt.reason,
         "deployed": f"{deployment.deployed_at:%Y-%m-%dT%H:%M:%SZ}",
         "consumer group": deployment.application_id,
         "problem topic": deployment.topic(PROBLEMS),
-        "plan": [node.summary for node in plan.nodes]
-        + [f"copy them to the table {table.name}" for table in filter(None, [deployment.transform.table])],
+        "plan": operator_tree(deployment.plan(), progress),
+        "scale": deployment.scale or "auto",
+        "shards": [f"{worker}: {len(assignment.partitions_of(worker))} partition(s)" for worker in workers],
         "looks up": [each.name for each in deployment.transform.lookups],
     }
-    if cluster:
-        progress = await progress_of(cluster, deployment)
+    if progress is not None:
         facts["positions"] = [f"{p.place}: offset {p.position.offset:,}, lag {p.lag:,}" for p in progress]
         if deployment.stateful:
             facts["state rows"] = sum(sum(p.position.held.values()) for p in progress)

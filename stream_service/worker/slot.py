@@ -1,4 +1,4 @@
-"""A worker's identity. One that restarts takes the same slot, and so its old tasks, without waiting."""
+"""A worker's identity. One that restarts takes the same slot, and so its old shards, without waiting."""
 
 from __future__ import annotations
 

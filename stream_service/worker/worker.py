@@ -24,6 +24,7 @@ from stream_service.kafka.connection import Connection, describe
 from stream_service.kafka.local import LocalBroker
 from stream_service.runtime.host import Resources
 from stream_service.settings import Settings
+from stream_service.worker.process import raise_open_files_limit
 from stream_service.worker.readiness import check_deployed
 from stream_service.worker.scheduler import Scheduler
 from stream_service.worker.slot import Slot, take_slot
@@ -72,6 +73,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
+            raise_open_files_limit()
             catalog = Catalog(self.settings)
             stack.callback(catalog.close)
             slot = stack.enter_context(take_slot(self.settings.home))
@@ -163,6 +165,6 @@ class Worker:
 
 
 def _sign_off(catalog: Catalog, worker_id: str) -> None:
-    """Hands its tasks over at once, instead of after a timeout."""
+    """Hands its shards over at once, instead of after a timeout."""
     with suppress(WeirError):
         catalog.sign_off(worker_id)

@@ -52,6 +52,13 @@ async def resume(caller: Writer, name: str, skip: bool = False) -> schemas.Done:
     return schemas.Done(message=" ".join([*skipped, f"Resumed {name}."]))
 
 
+@router.post("/transforms/{name:path}/scale")
+async def scale(caller: Writer, name: str, shards: int | None = None) -> schemas.Done:
+    """Sets the most shards that it has. Without a number, that is one for each worker."""
+    await caller.ask(lambda workspace: workspace.scale(name, shards))
+    return schemas.Done(message=f"Scaled {name}.")
+
+
 @router.get("/transforms/{name:path}/problems", response_model=schemas.Rows)
 async def problems(caller: Reader, name: str, limit: schemas.Limit = 100) -> Answer:
     """The latest problem records, the last first."""

@@ -7,7 +7,7 @@ import { plot } from "../plot.js";
 import { action, badge, card, count, heading, notice, objectLink, rowsTable, stat } from "../widgets.js";
 import { runsTable } from "./runs.js";
 
-const FACTS = ["plan", "looks up", "schedule", "versions", "deployed", "problem topic", "watermarks"];
+const FACTS = ["plan", "shards", "looks up", "schedule", "versions", "deployed", "problem topic", "watermarks"];
 
 export async function transformPage({ name: given, every }) {
   const [{ name, sql, facts }, lineage] = await Promise.all([get(url`transforms/${given}`), get("lineage")]);

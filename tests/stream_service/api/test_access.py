@@ -36,6 +36,7 @@ ROUTES = {
     "DELETE /api/transforms/{name}": ("write", "/api/transforms/raises", None),
     "POST /api/transforms/{name}/pause": ("write", "/api/transforms/raises/pause", None),
     "POST /api/transforms/{name}/resume": ("write", "/api/transforms/raises/resume", None),
+    "POST /api/transforms/{name}/scale": ("write", "/api/transforms/raises/scale?shards=1", None),
     "GET /api/transforms/{name}/problems": ("read", "/api/transforms/raises/problems", None),
     "POST /api/transforms/{name}/problems/retry": ("write", "/api/transforms/raises/problems/retry", None),
     "GET /api/transforms/{name}/samples": ("read", "/api/transforms/raises/samples", None),
