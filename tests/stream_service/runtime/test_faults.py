@@ -1,4 +1,4 @@
-"""Two workers under random faults while records flow. `--faults N` and `--fault-seed N` choose them."""
+"""Workers come, go and fail at random while records flow. `--faults N` and `--fault-seed N` choose them."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ from tests.support.waiting import status_of, until
 pytestmark = pytest.mark.broker
 
 # A broker's restart is slow, so it is rare.
-WEIGHTS = {"kill": 7, "freeze": 7, "wipe": 4, "restart_broker": 2}
+WEIGHTS = {"kill": 7, "freeze": 7, "wipe": 4, "restart_broker": 2, "grow_and_shrink": 3}
 
 
 class Faults:
@@ -47,13 +47,48 @@ class Faults:
     async def freeze(self, victim):
         worker = self.workers[victim]
         await worker.freeze()
-        # Signing it off moves its work as the timeout would, only sooner.
+        await self._sign_off(worker)
+        await self.workspace.wait()
+        worker.wake()
+
+    async def grow_and_shrink(self, victim):
+        """Each transform goes from one shard to three and back, with unread records in its exchanges' topics."""
+        leaver, stayer = self.workers[victim], self.workers[1 - victim]
+        assert await leaver.terminate() == 0
+        await self._until_shards(1)
+        joiners = [
+            self.serve(leaver.settings),
+            self.serve(replace(leaver.settings, home=leaver.settings.home / "third")),
+        ]
+        self.all_workers += joiners
+        await asyncio.gather(*(worker.ready() for worker in joiners))
+        await self._until_shards(3)
+        await joiners[0].freeze()
+        await until(self._has_unread_exchanges, every=0.1)
+        joiners[0].kill()
+        await self._sign_off(joiners[0])
+        assert await joiners[1].terminate() == 0
+        await self._until_shards(1)
+        assert stayer.process.poll() is None
+        self.workers[victim] = await self.serve(leaver.settings).ready()
+        self.all_workers.append(self.workers[victim])
+
+    async def _until_shards(self, count):
+        async def has_them():
+            return len(await fact(self.workspace, "billed", "shards")) == count
+
+        await until(has_them, every=0.2)
+
+    async def _has_unread_exchanges(self):
+        places = await fact(self.workspace, "billed", "positions")
+        return any(".exchange." in place and not place.endswith("lag 0") for place in places)
+
+    async def _sign_off(self, worker):
+        """That moves its work as the timeout would, only sooner."""
         with closing(Catalog(self.workspace.settings)) as catalog:
             for info in catalog.workers():
                 if info.pid == worker.process.pid:
                     await asyncio.to_thread(catalog.sign_off, info.id)
-        await self.workspace.wait()
-        worker.wake()
 
     async def restart_broker(self, _):
         os.kill(self.broker.pid(), signal.SIGKILL)
@@ -98,7 +133,7 @@ async def test_nothing_is_lost_or_doubled(serve, postgres_catalog, tmp_path, pyt
             await workspace.wait()
             for kind in kinds:
                 await until(lambda last=history.rounds: history.rounds > last)
-                # The fault strikes at a random point of that round's way through the stages.
+                # The fault strikes at a random point of that round's way through the shards.
                 await asyncio.sleep(random.uniform(0, 0.4))
                 print(f"{time.monotonic() - began:.0f} s: {kind}")
                 await getattr(faults, kind)(random.randrange(2))
