@@ -48,7 +48,7 @@ class Feed:
     @cached_property
     def rows(self) -> int:
         """How many the feed has, by its files' footers."""
-        return self._session.count(self._signed) if any(self._parts.values()) else 0
+        return self._session.count(self.signed) if any(self._parts.values()) else 0
 
     @cached_property
     def changes(self) -> str | None:
@@ -56,13 +56,14 @@ class Feed:
         if not self.rows:
             return None
         if not (self._parts[_SIGN] or self._parts["-1"]):
-            return self._signed
+            return self.signed
         names = ", ".join(["true", *aliases(self.version.table, self.columns)])
-        table, count = self._session.keep(f"SELECT {names} FROM ({self._signed}) GROUP BY ALL HAVING sum(sign) <> 0")
+        table, count = self._session.keep(f"SELECT {names} FROM ({self.signed}) GROUP BY ALL HAVING sum(sign) <> 0")
         return f"FROM {table}" if count else None
 
     @cached_property
-    def _signed(self) -> str:
+    def signed(self) -> str:
+        """A query for each row that came or went, with its `sign`. Empty if the feed has no files."""
         # The older version may be read too, so the files that have left it must be there as well.
         paths = [file.path for commit in self._all for file in (*commit.removed, *commit.feed)]
         if not self.version.lake.has_files(paths):

@@ -44,7 +44,7 @@ def read_commit(lake: Lake, table: Table, number: int) -> Commit | None:
     folder = lake.folder(table)
     with lake.reaching():
         try:
-            with lake.files.open_input_stream(f"{folder}/_delta_log/{number:020}.json") as stream:
+            with lake.files.open_input_stream(_commit_path(folder, number)) as stream:
                 actions = [json.loads(line) for line in stream.read().splitlines() if line.strip()]
         except FileNotFoundError:
             return None
@@ -59,3 +59,16 @@ def read_commit(lake: Lake, table: Table, number: int) -> Commit | None:
         for kind in ("add", "remove", "cdc")
     )
     return Commit(number, info.get("timestamp", 0), stamp if stamp.get("format") == STAMP_FORMAT else {}, *files)
+
+
+def log_state(lake: Lake, table: Table, number: int) -> tuple[int, int] | None:
+    """The size and time of a commit's file, while no commit follows it. Far cheaper than opening the table."""
+    from pyarrow.fs import FileType
+
+    with lake.reaching():
+        own, following = lake.files.get_file_info([_commit_path(lake.folder(table), n) for n in (number, number + 1)])
+    return (own.size, own.mtime_ns) if own.is_file and following.type == FileType.NotFound else None
+
+
+def _commit_path(folder: str, number: int) -> str:
+    return f"{folder}/_delta_log/{number:020}.json"

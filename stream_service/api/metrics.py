@@ -18,6 +18,7 @@ _METRICS = {
     "weir_records_read_total": ("streaming", "read", "Source records read"),
     "weir_records_written_total": ("streaming", "written", "Records written to the target"),
     "weir_problems_total": ("streaming", "problems_ever", "Records set aside"),
+    "weir_lookup_misses_total": ("streaming", "lookup_misses", "Records whose key a lookup did not find"),
     "weir_watermark_timestamp_seconds": ("streaming", "watermark", "The event time that windows have reached"),
     "weir_state_bytes": ("streaming", "state_bytes", "The size of the state on disk"),
     "weir_last_success_timestamp_seconds": ("batch", "last_success", "When the last good run ended"),

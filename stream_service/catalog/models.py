@@ -170,6 +170,12 @@ class Deployment(Frozen):
         names = {channel: ".".join(map(topic_safe, channel.split(".", 1))) for channel in self.stateful}
         return {f"{self.application_id}.state.{name}": self.partitions[channel] for channel, name in names.items()}
 
+    @property
+    def lookup_copies(self) -> list[str]:
+        """The topics that keep what it has read of the streams that it looks up."""
+        streams = [each for each in self.transform.lookups if isinstance(each, Stream)] if self.is_migrated else []
+        return [self.topic(lookup_channel(stream)) for stream in streams]
+
     def plan(self) -> Plan:
         """With the operators that it was deployed with."""
         plan = plan_transform(recompile(self.transform), not {MATERIALIZE, "candidates"}.isdisjoint(self.partitions))
@@ -198,6 +204,11 @@ def footprint_of(compiled: Compiled) -> Footprint:
     reads |= {each.of.id: frozenset(each.of.columns[n].name for n in each.wanted) for each in compiled.related}
     writes, rows = {target.id: frozenset(column.name for column in target.columns)}, frozenset([target.id])
     return Footprint(reads=reads, writes=writes, updates={}, rows=rows, replaces=rows)
+
+
+def lookup_channel(stream: Stream) -> str:
+    """The copy of what has been read of a looked-up stream."""
+    return f"lookup.{topic_safe(stream.id)}"
 
 
 def task_name(channel: str, partition: int) -> str:

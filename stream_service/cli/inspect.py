@@ -22,7 +22,11 @@ def status(
     elif form == Format.TABLE:
         workers_text = ", ".join(f"{worker.id} (pid {worker.pid})" for worker in found.workers) or "none"
         print(harmless(f"kafka    {found.kafka or 'not running'}\nworkers  {workers_text}\n"))
-        optional = [name for name in ("watermark", "waits_for", "last_success") if any(row[name] for row in transforms)]
+        optional = [
+            name
+            for name in ("lookup_misses", "watermark", "waits_for", "last_success")
+            if any(row[name] for row in transforms)
+        ]
         transforms = transforms.only(
             "name", "state", "lag", "read", "written", "problems", "skipped_tombstones", *optional
         )

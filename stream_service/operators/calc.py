@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from stream_service.operators import provenance
+from stream_service.operators.lookup import Matches
 from stream_service.operators.protocol import Changes, Operator, OperatorContext, Pack, Provenance, Reasons
 from transform_core.formats import binary
 from transform_core.limits import MIB, RESULT_BYTES
 from transform_core.sql.engine import EngineFailure, EvaluationError
-from transform_core.sql.program import Program
+from transform_core.sql.program import Program, Rows
 
 # The most that a keyed row, or the keys of one input row's rows, may take in state or in an exchange.
 ROW_BYTES = 2 * MIB
 _BYTES_BESIDE_A_KEY = 40
+
+
+class Evaluated(NamedTuple):
+    changes: Changes
+    # Which input row gave each of those.
+    inputs: np.ndarray
+    # By input row.
+    reasons: Reasons
+    # How many of the others have a key for which a lookup has no row.
+    misses: int
 
 
 class Calc(Operator):
@@ -27,15 +39,17 @@ class Calc(Operator):
     """
 
     def __init__(self, branches: Sequence[tuple[Program, Pack]], context: OperatorContext) -> None:
-        self._branches = branches
-        self._report = context.report
+        self._branches = [(program, Matches(program, context.indexes), pack) for program, pack in branches]
+        self._report, self._count_misses = context.report, context.count_misses
         # By input column.
         self.reads: list[bool] = np.any([program.reads for program, _ in branches], axis=0).tolist()
 
     def process(self, changes: Changes) -> Changes:
         """Halves a batch that fails as a whole, as one with too much output does, until the row is alone."""
         try:
-            output, _, reasons = self.evaluate(changes, widest_row(changes))
+            evaluated = self.evaluate(changes, widest_row(changes))
+            output, reasons = evaluated.changes, evaluated.reasons
+            self._count_misses(evaluated.misses)
         except (EvaluationError, EngineFailure) as error:
             if len(changes) > 1:
                 halves = np.array_split(np.arange(len(changes)), 2)
@@ -46,12 +60,16 @@ class Calc(Operator):
         self._report(changes, {row: why for row, why in reasons.items() if changes.weights[row] > 0})
         return output
 
-    def evaluate(
-        self, changes: Changes, widest: int, skip: Collection[int] = ()
-    ) -> tuple[Changes, np.ndarray, Reasons]:
-        """The output, which input row gave each change of it, and the input rows' failures. It changes nothing."""
+    def evaluate(self, changes: Changes, widest: int, skip: Collection[int] = ()) -> Evaluated:
+        """It changes nothing."""
         reasons: Reasons = {}
-        branches = [self._branch(program, pack, changes, widest, skip, reasons) for program, pack in self._branches]
+        missed: set[int] = set()
+        batch = (changes.columns, pa.array(changes.timestamps * 1000, pa.timestamp("us")), list(skip), widest)
+        branches = []
+        for program, matches, pack in self._branches:
+            lent, own_missed = matches.fetch(*batch)
+            branches.append(self._packed(program.run(*batch, lent), pack, changes, reasons))
+            missed |= own_missed
         keys, values = (pa.concat_arrays(own) if own[1:] else own[0] for own in list(zip(*branches, strict=True))[:2])
         inputs, numbers = (np.concatenate([branch[place] for branch in branches]) for place in (2, 3))
         order = np.argsort(inputs, kind="stable")
@@ -63,15 +81,15 @@ class Calc(Operator):
             causes, positions, ids = output.provenance
             output = replace(output, provenance=Provenance(causes, positions, provenance.row_ids(numbers[order], ids)))
         values = values.take(order) if output.adds.all() else values.take(pa.array(order, mask=~output.adds))
-        return replace(output, columns=[keys.take(order), values]), inputs, reasons
+        return Evaluated(
+            replace(output, columns=[keys.take(order), values]), inputs, reasons, len(missed - reasons.keys())
+        )
 
     @staticmethod
-    def _branch(
-        program: Program, pack: Pack, changes: Changes, widest: int, skip: Collection[int], reasons: Reasons
+    def _packed(
+        rows: Rows, pack: Pack, changes: Changes, reasons: Reasons
     ) -> tuple[pa.Array, pa.Array, np.ndarray, np.ndarray]:
         """Keys and values, with each one's input row and its number among that row's. Adds to the reasons."""
-        now = pa.array(changes.timestamps * 1000, pa.timestamp("us"))
-        rows = program.run(changes.columns, now, list(skip), widest)
         if changes.provenance and binary.sizes(changes.provenance.ids)[rows.records].sum(dtype=np.int64) > RESULT_BYTES:
             raise EvaluationError(f"with a copy of its key, the output is over the limit of {RESULT_BYTES // MIB} MiB")
         packed = pack(rows.arrays, changes.timestamps[rows.records])

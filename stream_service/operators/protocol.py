@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stream_service.operators.lookup import LookupIndex
 from stream_service.state.state import State
+from transform_core.plan.relations import LookupTable
 
 # In microseconds: before and after every time that a record can have.
 NEVER, FOR_EVER = -(2**62), 2**62
@@ -149,6 +151,9 @@ class OperatorContext:
     pack_target: Pack
     # Sets some of these rows aside as problem records.
     report: Callable[[Changes, Mapping[int, str]], None]
+    indexes: Mapping[LookupTable, LookupIndex]
+    # Of the rows whose key a lookup didn't find.
+    count_misses: Callable[[int], None]
 
 
 class Operator:

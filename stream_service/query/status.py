@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -16,6 +17,7 @@ from stream_service.kafka.connection import Connection
 from stream_service.operators.protocol import NEVER
 from stream_service.planner.channels import source_channel
 from stream_service.runs.abandoned import settle
+from stream_service.runtime.lookups.upstream import deployments_upstream
 from stream_service.runtime.tasks import Progress, progress_of
 from stream_service.runtime.topic_checks import TopicFault, check_ids, check_policies
 from stream_service.settings import Settings
@@ -24,7 +26,7 @@ from transform_core.formats.scalars import EPOCH
 from transform_core.result import Result
 from transform_core.types import BIGINT, VARCHAR
 
-_COUNTERS = ("read", "written", "problems", "skipped_tombstones", "state_bytes")
+_COUNTERS = ("read", "written", "problems", "skipped_tombstones", "lookup_misses", "state_bytes")
 _STATUS = {
     **dict.fromkeys(("name", "state", "kind"), VARCHAR),
     **dict.fromkeys(("lag", *_COUNTERS, "problems_ever"), BIGINT),
@@ -72,6 +74,9 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     faults = [] if batches and is_idle else faults
     await settle(catalog, settings.stores)
     rows = [_row(deployment, workers, progress.get(deployment.id)) for deployment in deployments]
+    for row, deployment in zip(rows, deployments, strict=True):
+        if deployment.state == "active" and row.get("lag") and (awaited := _awaited(deployment, snapshot, progress)):
+            row["waits_for"] = awaited
     rows += [_batch_row(batch, catalog.history) for batch in batches.values()]
     faults += [
         f"{row['name']} {'has' if row['state'] == 'failed' else 'is'} {row['state']}: {row['reason']}"
@@ -103,6 +108,18 @@ def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progr
             slowest = min(timed, key=lambda task: NEVER if task.position.watermark is None else task.position.watermark)
             row |= {"watermark": instant(slowest.position.watermark), "waits_for": slowest.place}
     return row
+
+
+def _awaited(deployment: Deployment, snapshot: Snapshot, progress: Mapping[str, list[Progress]]) -> str | None:
+    """The transform that its lookups wait for: one that isn't running, or else the furthest upstream that is behind."""
+    behind = [
+        each
+        for each in deployments_upstream(deployment, snapshot)
+        if each.state == "stopped" or any(task.lag for task in progress.get(each.id, ()))
+    ]
+    for each in (each for each in behind if each.state != "active"):
+        return f"{each.name}, which is {each.state}"
+    return behind[0].name if behind else None
 
 
 def _batch_row(batch: BatchVersion, history: History) -> dict[str, object]:

@@ -85,6 +85,11 @@ class Committer:
         await self.submit(steps())
         await self.finish()
 
+    async def flush(self, over_bytes: int = 0) -> None:
+        """Starts to commit what was given to the dataflow to send, if that is more than this."""
+        if self.dataflow.unsent_bytes > over_bytes:
+            await self.submit(self.dataflow.end_step() for _ in range(1))
+
     async def finish(self) -> None:
         """A commit under way is finished even when the shard is cancelled, so that it blocks no reader."""
         if self._under_way is None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from stream_service.kafka.records import Records, Send, TopicLimits
+from stream_service.operators.lookup import indexes_of
 from stream_service.operators.materialize import Materialize
 from stream_service.operators.normalize import Normalize
 from stream_service.operators.protocol import Changes, Operator, OperatorContext
@@ -76,6 +77,7 @@ class Dataflow:
         counts = placement.partitions
         self._target = Target(transform.target, counts[TARGET], placement.limits, MATERIALIZE in counts)
         self._step = Step()
+        self.indexes = indexes_of(plan.compiled.plan, placement.store)
         self.sources = {
             node.id: Source(
                 node, transform.sources.index(node.stream), self._context(node), bool(plan.schemas), pauses_on
@@ -120,6 +122,14 @@ class Dataflow:
     def note(self, channel: str, partition: int, fields: Mapping[str, int]) -> None:
         """Sets fields of a position in the next step."""
         self._step.positions[channel, partition].update(fields)
+
+    def send(self, send: Send) -> None:
+        """With the next step."""
+        self._step.sends.append(send)
+
+    @property
+    def unsent_bytes(self) -> int:
+        return sum(send.keys.nbytes + send.values.nbytes for send in self._step.sends)
 
     def source_keys(self, channel: str, partition: int) -> Iterator[bytes]:
         """Those of a keyed source's partition that have given rows."""
@@ -198,6 +208,7 @@ class Dataflow:
                 step.problems += batch.problems
                 step.counts["read"] += len(records)
                 step.counts["skipped_tombstones"] += batch.skipped_tombstones
+                self._count_misses(batch.lookup_misses)
                 for watermark in batch.changes.watermarks:
                     step.positions[node.id, watermark.partition]["watermark"] = watermark.time
             else:
@@ -248,7 +259,12 @@ class Dataflow:
             [placement.partitions[source_channel(source)] for source in sources],
             self._target.pack,
             partial(self._report, node.sides if isinstance(node, OperatorNode) else ()),
+            self.indexes,
+            self._count_misses,
         )
+
+    def _count_misses(self, count: int) -> None:
+        self._step.counts["lookup_misses"] += count
 
     def _report(self, sides: Sequence[PairSide], changes: Changes, reasons: Mapping[int, str]) -> None:
         if reasons:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import islice
 
@@ -20,6 +21,7 @@ from stream_service.kafka.records import Records
 from stream_service.runtime.changelog import OffLoop
 from stream_service.runtime.commits import Committer
 from stream_service.runtime.dataflow import Dataflow, Step, Steps
+from stream_service.runtime.host import Host
 from stream_service.runtime.tasks import Task
 from stream_service.state.stores import RocksStore, Store
 from transform_core.formats import binary
@@ -39,6 +41,19 @@ async def may_have_missed_deletes(cluster: Cluster, topic: str, level_at_ms: int
     config = await cluster.config(topic)
     only_compacts = {word.strip() for word in config["cleanup.policy"].split(",")} == {"compact"}
     return only_compacts and time.time_ns() // 1_000_000 - level_at_ms >= int(config["delete.retention.ms"])
+
+
+@asynccontextmanager
+async def scratch_store(host: Host) -> AsyncIterator[Store]:
+    """An empty one, for a topic's keys."""
+    folder = host.state_folder / "keys"
+    scratch: RocksStore = await host.off_loop(RocksStore, folder, host.resources.state_bytes)
+    try:
+        await host.off_loop(scratch.clear)
+        yield scratch
+    finally:
+        await host.off_loop(scratch.close)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 async def read_keys(cluster: Cluster, stream: Stream, partition: int, scratch: Store, off_loop: OffLoop) -> None:
@@ -101,19 +116,14 @@ class MissedDeletes:
         last: Step | None = None
         while self._due and not (last and last.pause):
             channel, partition = place = self._due.pop()
-            stream, folder = self._streams[channel], host.state_folder / "keys"
-            scratch: RocksStore = await host.off_loop(RocksStore, folder, host.resources.state_bytes)
-            try:
-                await host.off_loop(scratch.clear)
+            stream = self._streams[channel]
+            async with scratch_store(host) as scratch:
                 await read_keys(self._cluster, stream, partition, scratch, host.off_loop)
                 await committer.finish()
                 task = Task(channel, TopicPartition(stream.topic, partition))
                 last = await committer.submit(
                     _deletes(committer.dataflow, task, committer.positions[task].offset, scratch)
                 )
-            finally:
-                await host.off_loop(scratch.close)
-                shutil.rmtree(folder, ignore_errors=True)
             self._in_doubt.discard(place)
         return last
 

@@ -38,6 +38,7 @@ class Position(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     written: int = 0
     problems: int = 0
     skipped_tombstones: int = 0
+    lookup_misses: int = 0
     # By the id of an operator: the changes that it has given, and the rows in its state.
     rows: dict[str, int] = {}
     held: dict[str, int] = {}

@@ -27,7 +27,7 @@ from stream_service.runtime.dataflow import Dataflow, Placement, Step
 from stream_service.runtime.fencing import open_shard
 from stream_service.runtime.host import Host
 from stream_service.runtime.inputs import IdleTimeout, open_readers
-from stream_service.runtime.lookups import Lookups
+from stream_service.runtime.lookups.lookups import Lookups
 from stream_service.runtime.missed_deletes import MissedDeletes
 from stream_service.runtime.positions import Position
 from stream_service.runtime.retry import retry_problems
@@ -50,7 +50,6 @@ async def run_shard(
     host: Host,
     deployment: Deployment,
     plan: Plan,
-    lookups: Lookups,
     assignment: Assignment,
     on_ready: Callable[[], None],
 ) -> None:
@@ -71,9 +70,12 @@ async def run_shard(
         positions = await stop_conditions.find_positions(cluster, deployment, tasks, started)
         await stack.enter_async_context(stop_conditions.only_as_owner(writer, deployment, positions))
 
-        changelog = await _restore(host, cluster, deployment, own, positions, stack) if deployment.operators else None
+        local = await _open_store(host, stack) if deployment.operators or deployment.transform.lookups else None
+        changelog = (
+            await _restore(host, cluster, deployment, own, positions, local) if local and deployment.operators else None
+        )
         limits = await _target_limits(cluster, deployment)
-        store = changelog.store if changelog else MemoryStore()
+        store = local or MemoryStore()
         placement, pauses = (
             Placement(deployment.partitions, own, deployment.state_numbers, store, limits),
             Pauses(deployment),
@@ -85,8 +87,17 @@ async def run_shard(
         for reader in readers.values():
             stack.callback(reader.close)
         await committer.renew()
+        lookups = Lookups(cluster, committer, writes_copies=0 in own)
+        await lookups.start()
         on_ready()
         await _Loop(cluster, plan, committer, readers, lookups, pauses, len(assignment.workers) == 1).run(started)
+
+
+async def _open_store(host: Host, stack: AsyncExitStack) -> RocksStore:
+    opening = host.thread.submit(RocksStore, host.state_folder / "store", host.resources.state_bytes)
+    # Not awaited, so that no cancellation can skip it. The thread does it before the shard's next start.
+    stack.callback(host.thread.submit, lambda: None if opening.exception() else opening.result().close())
+    return await asyncio.shield(asyncio.wrap_future(opening))
 
 
 async def _restore(
@@ -95,14 +106,9 @@ async def _restore(
     deployment: Deployment,
     own: Collection[int],
     positions: Mapping[Task, Position],
-    stack: AsyncExitStack,
+    store: RocksStore,
 ) -> Changelog:
-    opening = host.thread.submit(RocksStore, host.state_folder / "store", host.resources.state_bytes)
-    # Not awaited, so that no cancellation can skip it. The thread does it before the shard's next start.
-    stack.callback(host.thread.submit, lambda: None if opening.exception() else opening.result().close())
-    changelog = Changelog(
-        deployment.topic(CHANGELOG), await asyncio.shield(asyncio.wrap_future(opening)), host.off_loop
-    )
+    changelog = Changelog(deployment.topic(CHANGELOG), store, host.off_loop)
     least_ends = {partition: 0 for partition in sorted(own) if partition < deployment.state_partitions}
     for task, position in positions.items():
         if position.changelog_end:
@@ -172,7 +178,7 @@ class _Loop:
         committer, streams = self._committer, {node.id: node.stream for node in self._plan.sources}
         for task, position in list(committer.positions.items()):
             if task.channel in streams and position.retried_to < self._deployment.retry_until:
-                await self._refresh_lookups()
+                await self._lookups.refresh()
                 with self._pauses.suspended():
                     await retry_problems(self._cluster, streams[task.channel], task, committer)
         now = {task.name: position.retried_to for task, position in committer.positions.items()}
@@ -229,18 +235,15 @@ class _Loop:
 
     async def _run_steps(self) -> None:
         if not self._dataflow.is_busy:
+            await self._lookups.follow()
             return
-        await self._refresh_lookups()
+        await self._lookups.refresh()
         await self._pause_after(await self._committer.submit(self._dataflow.steps(), ends_with_work=True))
 
     async def _pause_after(self, last: Step | None) -> None:
         if last and last.pause:
             await self._committer.finish()
             raise self._pauses.paused(last.pause)
-
-    async def _refresh_lookups(self) -> None:
-        if self._deployment.transform.lookups:
-            await self._lookups.refresh(self._cluster, self._host.off_loop, self._committer.check_topics)
 
     async def _purge(self) -> None:
         """Frees what has been read of the exchanges' topics."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -11,16 +11,18 @@ from random import Random
 from batch.sink import Sink
 from batch.stores.stores import Stores
 from stream_service.kafka.records import Entry, Records, Send, entries
+from stream_service.operators.lookup import LookupIndex
 from stream_service.operators.protocol import FOR_EVER
 from stream_service.planner.plan import Plan, SourceNode
 from stream_service.runtime.contents import Contents
 from stream_service.runtime.dataflow import Dataflow, Placement
 from stream_service.runtime.intake import Intake
-from stream_service.runtime.lookup_rows import StreamRows, TableRows
+from stream_service.runtime.lookups.stream_rows import StreamRows
+from stream_service.runtime.lookups.table_rows import TableRows
+from stream_service.runtime.lookups.upstream import upstream_of
 from stream_service.runtime.problems import Problem
 from stream_service.state.stores import MemoryStore, Store
 from transform_core.objects import Stream, Table
-from transform_core.plan.relations import LookupTable
 from transform_core.result import Result
 
 
@@ -33,6 +35,10 @@ class _Input:
     source: SourceNode
     partition: int
     position: int = 0
+
+    @property
+    def transform_id(self) -> str:
+        return self.plan.compiled.transform.id
 
 
 class Simulation:
@@ -55,8 +61,9 @@ class Simulation:
         self._new_store = new_store
         self._sinks = {t.target.id: Sink(stores, t, t.id) for t in transforms if t.table and stores}
         self._copied = dict.fromkeys(self._sinks, 0)
-        self._lookups: dict[LookupTable, TableRows | StreamRows] = {}
-        self._looked_up: defaultdict[tuple[LookupTable, int], int] = defaultdict(int)
+        self._lookups: dict[LookupIndex, TableRows | StreamRows] = {}
+        self._looked_up: defaultdict[tuple[LookupIndex, int], int] = defaultdict(int)
+        self._upstream = {t.id: {each.id for each in upstream_of(t, transforms)} for t in transforms}
         self._batch_size = batch_size
         self._shuffle = shuffle
         self._partitions = {name: (partitions or {}).get(name, 1) for name in streams}
@@ -88,7 +95,9 @@ class Simulation:
     def settle(self) -> None:
         """Runs until every transform has read all of its input."""
         while behind := [each for each in self._inputs if each.position < len(self._log_of(each))]:
-            each = self._shuffle.choice(behind) if self._shuffle else behind[0]
+            busy = {each.transform_id for each in behind}
+            ready = [each for each in behind if busy.isdisjoint(self._upstream[each.transform_id])]
+            each = self._shuffle.choice(ready) if self._shuffle else ready[0]
             count = self._shuffle.randint(1, self._batch_size) if self._shuffle else self._batch_size
             records = self._records(each.source.stream.id, each.partition, each.position, count)
             self._process(each, records)
@@ -139,8 +148,8 @@ class Simulation:
 
     def _process(self, input_: _Input, records: Records, clocks: Mapping[int, int] | None = None) -> None:
         dataflow, target = input_.dataflow, input_.plan.compiled.transform.target.id
-        for related in input_.plan.compiled.related:
-            self._refresh(related)
+        for index in dataflow.indexes.values():
+            self._refresh(index)
         dataflow.push(input_.source.id, records, clocks)
         for step in dataflow.steps():
             dataflow.settle(step)
@@ -156,20 +165,18 @@ class Simulation:
                 self._sinks[target].copy(new.keys.to_pylist(), new.values.to_pylist(), start, new.end)
                 self._copied[target] = new.end
 
-    def _refresh(self, related: LookupTable) -> None:
-        if related not in self._lookups:
-            is_table = self._stores and isinstance(related.of, Table)
-            self._lookups[related] = (
-                TableRows(related, self._stores) if self._stores and is_table else StreamRows(related)
-            )
-        if isinstance(rows := self._lookups[related], TableRows):
-            rows.refresh()
+    def _refresh(self, index: LookupIndex) -> None:
+        if index not in self._lookups:
+            is_table = isinstance(index.related.of, Table)
+            self._lookups[index] = TableRows(index, self._stores) if self._stores and is_table else StreamRows(index)
+        if isinstance(rows := self._lookups[index], TableRows):
+            deque(rows.refresh(), maxlen=0)
             return
-        for partition in range(self._partitions[related.of.id]):
-            log, start = related.of.id, self._looked_up[related, partition]
-            rows.add(records := self._records(log, partition, start, len(self._logs[log, partition])))
-            self._looked_up[related, partition] = records.end
-        rows.merge()
+        name = index.related.of.id
+        for partition in range(self._partitions[name]):
+            while len(records := self._records(name, partition, self._looked_up[index, partition], self._batch_size)):
+                rows.add(records)
+                self._looked_up[index, partition] = records.end
 
     def look_up(self, name: str, records: Records) -> None:
         """Adds records that were read elsewhere to a stream that is only looked up."""

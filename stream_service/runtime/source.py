@@ -37,6 +37,7 @@ class SourceBatch:
     changes: Changes
     problems: list[Problem] = field(default_factory=list)
     skipped_tombstones: int = 0
+    lookup_misses: int = 0
     # By partition, in microseconds.
     event_times: Mapping[int, int] = field(default_factory=dict)
     # The problem that the transform pauses on, right after these records.
@@ -116,14 +117,14 @@ class Source:
             ids = provenance.record_ids(positions, decoded.keys, self._number)
             rows = replace(rows, provenance=Provenance(positions, positions, ids))
         widest = int(binary.sizes(records.values).max(initial=1))
-        changes, givers, failed = self._calc.evaluate(rows, widest, [*decoded.tombstones, *reasons])
+        changes, givers, failed, misses = self._calc.evaluate(rows, widest, [*decoded.tombstones, *reasons])
         reasons |= failed
         if decoded.keys is not None:
             changes = _with_deletes(changes, givers, rows)
         problems = record_problems(records, reasons) if reasons else []
         skipped = len(decoded.tombstones) if decoded.keys is None else 0
         times |= {partition: max(clock, times.get(partition, NEVER)) for partition, clock in clocks.items()}
-        return SourceBatch(records, changes, problems, skipped, times)
+        return SourceBatch(records, changes, problems, skipped, misses, times)
 
     def _metadata(self, records: Records, timestamps: np.ndarray, reasons: Reasons) -> list[pa.Array | None]:
         reads_key, reads_timestamp, reads_partition, reads_offset = self._calc.reads[-4:]

@@ -52,6 +52,7 @@ def internal_topics(deployment: Deployment) -> dict[str, tuple[int, Config]]:
             if channel not in sources
         },
         **{topic: (count, _CHANGELOG) for topic, count in deployment.changelogs.items()},
+        **dict.fromkeys(deployment.lookup_copies, (1, _CHANGELOG)),
     }
 
 

@@ -20,7 +20,8 @@ def read_topics(deployment: Deployment) -> list[str]:
 def can_go_on_without(deployment: Deployment, lost: Iterable[str]) -> bool:
     """Whether its state and its target stay right when new topics take the place of these."""
     sources = deployment.transform.source_topics if deployment.stateful else set()
-    replaceable = {*read_topics(deployment), deployment.topic(PROBLEMS), deployment.topic(POSITIONS)} - sources
+    internal = (deployment.topic(PROBLEMS), deployment.topic(POSITIONS), *deployment.lookup_copies)
+    replaceable = {*read_topics(deployment), *internal} - sources
     return replaceable.issuperset(lost)
 
 

@@ -21,6 +21,7 @@ FORMAT_VERSION = 2
 KIND_AT = 3
 PREFIX_BYTES = 4
 
+_NO_PARTITION = 0xFFFF
 _PREFIX = np.dtype([("partition", ">u2"), ("operator", "u1"), ("kind", "S1")])
 
 
@@ -30,6 +31,11 @@ def partitions_of(keys: pa.Array) -> np.ndarray:
 
 def partition_prefix(partition: int) -> bytes:
     return partition.to_bytes(2)
+
+
+def shared_prefix(number: int) -> bytes:
+    """For what belongs to no partition, and so isn't in the changelog."""
+    return partition_prefix(_NO_PARTITION) + number.to_bytes(2)
 
 
 def after(prefix: bytes) -> bytes:

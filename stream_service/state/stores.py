@@ -34,6 +34,8 @@ class Store(Protocol):
 
     def write(self, writes: Writes) -> None: ...
 
+    def delete_range(self, start: bytes, stop: bytes) -> None: ...
+
 
 class MemoryStore:
     def __init__(self) -> None:
@@ -52,6 +54,9 @@ class MemoryStore:
                 self._entries.pop(key, None)
             else:
                 self._entries[key] = value
+
+    def delete_range(self, start: bytes, stop: bytes) -> None:
+        self.write(dict.fromkeys(self._entries.irange(start, stop, (True, False))))
 
 
 class RocksStore:

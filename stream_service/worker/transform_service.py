@@ -17,7 +17,6 @@ from stream_service.kafka.connection import describe
 from stream_service.planner.plan import Plan
 from stream_service.runtime.fencing import Superseded
 from stream_service.runtime.host import Host
-from stream_service.runtime.lookups import Lookups
 from stream_service.runtime.secret_checks import check_secrets
 from stream_service.runtime.shard import run_shard
 from stream_service.runtime.stop_conditions import Paused
@@ -41,7 +40,7 @@ class TransformService(Service):
     def __init__(self, deployment: Deployment, host: Host) -> None:
         super().__init__()
         self.deployment, self.host = deployment, host
-        self._prepared: tuple[Plan, Lookups] | None = None
+        self._prepared: Plan | None = None
         self._assignment = Assignment(application_id=deployment.application_id)
         self._running: dict[str, asyncio.Task[None]] = {}
         self._ending: set[asyncio.Task[None]] = set()
@@ -109,15 +108,15 @@ class TransformService(Service):
                 await self._assigned.wait()
 
     async def _run_shard(self, on_ready: Callable[[], None]) -> None:
-        def prepare() -> tuple[Plan, Lookups]:
+        def prepare() -> Plan:
             if self._prepared is None:
                 plan = self.deployment.plan()
                 check_secrets(self.deployment, plan, self.host.catalog)
-                self._prepared = plan, Lookups(plan.compiled.related, self.host.stores, self.deployment)
+                self._prepared = plan
             return self._prepared
 
-        plan, lookups = await self.host.off_loop(prepare)
-        await run_shard(self.host, self.deployment, plan, lookups, self._assignment, on_ready)
+        plan = await self.host.off_loop(prepare)
+        await run_shard(self.host, self.deployment, plan, self._assignment, on_ready)
 
     def _report(self, name: str, error: Exception) -> None:
         why = describe(error)

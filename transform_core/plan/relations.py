@@ -96,13 +96,12 @@ class SemiJoin(Join):
 
 
 class LookupTable:
-    """What lookups read of a table or a keyed stream. Whoever runs the plan keeps `rows` current."""
+    """What lookups read of a table or a keyed stream."""
 
     def __init__(self, of: DataObject) -> None:
         self.of = of
         # The positions of the columns. Each is named `v{position}` in the rows.
         self.wanted: set[int] = set()
-        self.rows = self.no_rows()
 
     def no_rows(self) -> pa.Table:
         return pa.schema([(f"v{n}", self.of.columns[n].type.arrow) for n in sorted(self.wanted)]).empty_table()

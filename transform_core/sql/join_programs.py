@@ -26,7 +26,7 @@ class JoinSide:
         own = [pair[index] for pair in join.keys]
         # The keys that can fail, and are asked only about the rows that earlier ones have matched.
         self.late_keys = [number for number, key in enumerate(own) if number and key.failures]
-        keys = [_by_value(tried(key) if number else key) for number, key in enumerate(own)]
+        keys = [key_by_value(tried(key) if number else key) for number, key in enumerate(own)]
         time = [read((join.window.left, join.window.right)[index])] if join.window else []
         values = (*keys, *map(read, slots), *(failure_of(own[number], "ON") for number in self.late_keys), *time)
         outputs = tuple(Slot(f"side{number}", "the join's key", value.type) for number, value in enumerate(values))
@@ -80,17 +80,17 @@ def programs_of(plans: Sequence[Relation]) -> Iterator[Program]:
             yield from programs_of([side.plan for side in joined.sides])
 
 
-def _by_value(key: Expr) -> Expr:
+def key_by_value(key: Expr) -> Expr:
     """Keys are compared as bytes, so equal values need one spelling. Adding 0 turns -0.0 into 0.0."""
     if key.kind == Kind.DOUBLE:
         return apply("({0} + 0)", [key], key.type)
     if key.kind == Kind.INTERVAL:
         return apply("epoch({0})", [key], types.DOUBLE)
     if key.kind == Kind.ARRAY and key.type.holds(Kind.DOUBLE):
-        return nested.each(key, _by_value)
+        return nested.each(key, key_by_value)
     if key.kind == Kind.STRUCT and key.type.holds(Kind.DOUBLE):
         names = [field.name for field in key.type.fields]
         return nested.unless_null(
-            key, lambda whole: nested.pack([(n, _by_value(nested.field(whole, n))) for n in names])
+            key, lambda whole: nested.pack([(n, key_by_value(nested.field(whole, n))) for n in names])
         )
     return key

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from transform_core import limits
 from transform_core.formats.fields import Reasons
 from transform_core.objects import METADATA, Stream
-from transform_core.plan.relations import Join, Lookup, Relation, Scan, Unnest, related_in
+from transform_core.plan.relations import Join, Lookup, LookupTable, Relation, Scan, Unnest, related_in
 from transform_core.sql.engine import Engine, EvaluationError
 from transform_core.sql.render import Feed, related_name, render
 from transform_core.types import Type
@@ -34,7 +34,7 @@ class Program:
         assert sql is not None
         if len(sql) > limits.SQL_EXPANDED_BYTES:
             raise EvaluationError("with its CTEs written out, it is over the size limit")
-        self._sql = sql
+        self.plan, self.feed, self._sql = plan, feed, sql
         self._inputs = tuple(inputs)
         self._outputs = [slot.type.arrow for slot in plan.slots]
         self._engine = Engine(prepares=not any(isinstance(step, Unnest | Lookup) for step in _steps(plan)))
@@ -54,8 +54,22 @@ class Program:
         """The part of a plan after its join. Its inputs are the join's slots, and each record is a pair."""
         return cls(plan, [slot.type for slot in join.slots], lambda leaf: leaf is join)
 
-    def run(self, arrays: Sequence[pa.Array | None], now: pa.Array, skip: Sequence[int] = (), widest: int = 1) -> Rows:
-        """An input that the plan doesn't read may be None. Raises EvaluationError if the whole batch fails."""
+    def over(self, plan: Relation) -> Program:
+        """Another plan, with the same inputs."""
+        return Program(plan, self._inputs, self.feed)
+
+    def run(
+        self,
+        arrays: Sequence[pa.Array | None],
+        now: pa.Array,
+        skip: Sequence[int] = (),
+        widest: int = 1,
+        lent: Mapping[LookupTable, pa.Table] | None = None,
+    ) -> Rows:
+        """An input that the plan doesn't read may be None. `lent` has the rows that its lookups may need.
+
+        Raises EvaluationError if the whole batch fails.
+        """
         columns = {f"i{index}": array for index, array in enumerate(arrays) if self.reads[index]}
         batch = pa.table({"_record": np.arange(len(now), dtype=np.int32), "_now": now, **columns})
         if skip:
@@ -64,7 +78,9 @@ class Program:
             batch = batch.filter(wanted)
         for related in self._related:
             if related.wanted:
-                self._engine.lend(related_name(related), related.rows if len(related.rows) else related.no_rows())
+                self._engine.lend(
+                    related_name(related), lent[related] if lent and related in lent else related.no_rows()
+                )
         result = self._engine.run(f"SELECT * EXCLUDE (_now) FROM ({self._sql})", batch, widest)
         records, problems, *values = (column.combine_chunks() for column in result.columns)
         failed = records.filter(pc.is_valid(problems)).to_pylist()
