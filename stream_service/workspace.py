@@ -291,9 +291,19 @@ class Workspace:
         async with self._cluster_if_any() as cluster:
             await lifecycle.halt(self._catalog, cluster, self._stores, found.name, "paused")
 
-    async def resume(self, transform: str, *, skip: bool = False) -> Sequence[str]:
-        """With `skip`, goes past expired records, lost topics or the record that paused it, and says what it passed."""
-        if isinstance(found := self._visible().transform(transform), BatchVersion):
+    async def resume(self, transform: str, *, skip: bool = False, truncate: bool = False) -> Sequence[str]:
+        """With `skip`, goes past expired records, lost topics or the record that paused it, and says what it passed.
+
+        With `truncate`, removes the rows from before the Debezium truncate that paused it.
+        """
+        if skip and truncate:
+            raise Refused("a truncate is either applied or skipped.", "Pass one of the two.")
+        found = self._visible().transform(transform)
+        if truncate and isinstance(found, BatchVersion):
+            raise Refused(f"{found.name} is a batch transform, which meets no truncate.", "Resume it without that.")
+        if truncate:
+            return await lifecycle.resume_truncating(self._catalog, found.name)
+        if isinstance(found, BatchVersion):
             lifecycle.set_batch_state(self._catalog, found.name, "active")
             return []
         async with self._cluster() if skip else nullcontext() as cluster:

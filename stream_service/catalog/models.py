@@ -16,6 +16,7 @@ from stream_service.planner.plan import Plan
 from stream_service.planner.planner import plan_transform
 from stream_service.state.state import FORMAT_VERSION
 from transform_core.errors import Refused
+from transform_core.formats.source_positions import Truncate
 from transform_core.objects import Stream, Table, Transform
 from transform_core.plan.compile import Compiled, recompile
 from transform_core.types import Frozen
@@ -75,6 +76,8 @@ class Halt(Frozen):
 
     reason: str
     at: tuple[str, int] | None = None
+    # That record, if it is a truncate that `resume --truncate` can apply.
+    truncate: Truncate | None = None
 
 
 class StoredOperator(Frozen):
@@ -113,6 +116,8 @@ class Deployment(Frozen):
     handed_over: bool = False
     # By task, the offset of the problem record that `resume --skip` lets past.
     passes: dict[str, int] = Field(default_factory=dict)
+    # By channel, the truncates that `resume --truncate` has accepted.
+    truncates: dict[str, tuple[Truncate, ...]] = Field(default_factory=dict)
     # The offset in the problem topic up to which a retry has been asked for.
     retry_until: int = 0
     # Those of the forgotten deployments with its application id, whose records its problem topic may still hold.

@@ -23,9 +23,12 @@ def resume(
         bool,
         typer.Option("--skip", help="Go past expired records, a lost topic, or the problem record that paused it."),
     ] = False,
+    truncate: Annotated[
+        bool, typer.Option("--truncate", help="Remove the rows from before the Debezium truncate that paused it.")
+    ] = False,
 ) -> None:
     """Let a paused or stopped transform go on."""
-    skipped = in_workspace(lambda workspace: workspace.resume(transform, skip=skip))
+    skipped = in_workspace(lambda workspace: workspace.resume(transform, skip=skip, truncate=truncate))
     say("\n".join([*skipped, f"Resumed {transform}."]))
 
 

@@ -8,7 +8,7 @@ from aiokafka.protocol.admin import DeleteGroupsRequest
 
 from batch.stores.stores import Stores
 from stream_service.catalog.catalog import Catalog
-from stream_service.catalog.models import Deployment, State, StoredStream
+from stream_service.catalog.models import Deployment, State, StoredStream, channel_of
 from stream_service.deploy.skipping import skip
 from stream_service.deploy.upgrade import upgrade
 from stream_service.kafka.claims import is_claimed_by_others
@@ -49,6 +49,21 @@ async def scale(catalog: Catalog, deployment: Deployment, shards: int | None) ->
     if shards is not None and shards < 1:
         raise Refused("a transform needs at least one shard.", f"To stop it, `weir pause {deployment.name}`.")
     await asyncio.to_thread(catalog.update, deployment.id, lambda old: old.model_copy(update={"scale": shards}))
+
+
+async def resume_truncating(catalog: Catalog, name: str) -> list[str]:
+    """Accepts the truncate that paused it. Each shard removes its own rows before it reads on."""
+
+    def accept(old: Deployment) -> Deployment:
+        if not (old.halt and old.halt.at and old.halt.truncate):
+            way_out = old.halt.reason if old.halt else f"Run `weir resume {name}`."
+            raise Refused(f"{name} isn't paused at a truncate that it can apply.", way_out)
+        channel = channel_of(old.halt.at[0])
+        truncates = old.truncates | {channel: (*old.truncates.get(channel, ()), old.halt.truncate)}
+        return old.model_copy(update={"state": "active", "halt": None, "truncates": truncates})
+
+    await asyncio.to_thread(catalog.update, catalog.snapshot().deployment(name).id, accept)
+    return ["The rows from before the truncate will be removed."]
 
 
 async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: str) -> bool:

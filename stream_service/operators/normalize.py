@@ -18,7 +18,7 @@ from xxhash import xxh3_128_digest
 from stream_service.operators import provenance
 from stream_service.operators.protocol import Changes, Operator, OperatorContext, Provenance, interleaved
 from stream_service.state.row_format import RowFormat
-from stream_service.state.state import PREFIX_BYTES
+from stream_service.state.state import PREFIX_BYTES, State, after
 from transform_core.formats import binary
 
 SOURCE_KEY = b"k"
@@ -108,6 +108,15 @@ class Normalize(Operator):
         if not any(old):
             return changed, pa.nulls(len(old), pa.binary())
         return changed, pc.if_else(changed, binary.column(old), None)
+
+
+def source_keys(state: State, partition: int, start: bytes) -> Iterator[bytes]:
+    """Those that have rows in a normalize's state, in order, from this one."""
+    prefix = state.prefix(partition, SOURCE_KEY)
+    if first := next(state.entries(prefix), None):
+        # All have the same source.
+        prefix = first[0][: len(prefix) + provenance.SOURCE_BYTES]
+        yield from (key[len(prefix) :] for key, _ in state.scanner(SOURCE_KEY)(prefix + start, after(prefix)))
 
 
 def digests_of(values: pa.Array) -> pa.Array:

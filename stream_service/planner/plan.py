@@ -44,6 +44,8 @@ class SourceNode(Node):
     build: Callable[[OperatorContext], Calc]
     # Whether it follows the stream's event time.
     timed: bool
+    # What its state holds, as an operator's.
+    schema: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,10 @@ class OperatorNode(Node):
     sides: tuple[PairSide, ...] = ()
 
 
+def normalize_id(stream: Stream) -> str:
+    return f"normalize.{stream.id}"
+
+
 @dataclass(frozen=True)
 class Plan:
     """Its root gives the target's records."""
@@ -92,7 +98,7 @@ class Plan:
     @cached_property
     def schemas(self) -> dict[str, str]:
         """By id, for the nodes that keep state."""
-        of_sources = {node.id: f"event time of {node.stream.time_column}" for node in self.sources if node.timed}
+        of_sources = {node.id: node.schema for node in self.sources if node.schema is not None}
         return of_sources | {n.id: n.schema for n in self.nodes if isinstance(n, OperatorNode) and n.schema is not None}
 
     @property

@@ -17,7 +17,8 @@ from stream_service.operators.materialize import Materialize
 from stream_service.operators.normalize import Normalize
 from stream_service.operators.protocol import OperatorContext, Pack
 from stream_service.planner.channels import MATERIALIZE, exchange_channel, source_channel
-from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, PairSide, Plan, SourceNode
+from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, PairSide, Plan, SourceNode, normalize_id
+from transform_core.formats.placeholders import large_columns
 from transform_core.objects import Stream
 from transform_core.plan import relations
 from transform_core.plan.check_keys import keys_cannot_collide
@@ -80,12 +81,14 @@ class _Planner:
     def _source(self, stream: Stream, branches: Sequence[tuple[Relation, Pack | None]], consumer: _Consumer) -> Node:
         programs = [(Program.over_stream(plan, stream), pack) for plan, pack in branches]
         summary = f"evaluate each record of {stream.name}, for {consumer.name}"
-        source = SourceNode(source_channel(stream), summary, (), stream, partial(_calc, programs), consumer.is_timed)
+        calc, timed = partial(_calc, programs), consumer.is_timed
+        schema = _source_schema(stream, [program for program, _ in programs], timed)
+        source = SourceNode(source_channel(stream), summary, (), stream, calc, timed, schema)
         if not stream.key:
             return source
         build = partial(Normalize, consumer.needs_positions, consumer.takes_upserts)
         summary = f"take back the rows that a key of {stream.name} gave before"
-        return OperatorNode(f"normalize.{stream.id}", summary, (source,), build, "each row's key and digest")
+        return OperatorNode(normalize_id(stream), summary, (source,), build, "each row's key and digest")
 
     def _join(
         self, join: relations.Join, branches: Sequence[tuple[Relation, Pack | None]], consumer: _Consumer
@@ -134,6 +137,14 @@ def _retention(join: relations.Join) -> str:
         return "keeping rows for good"
     width = timedelta(microseconds=min(max(join.window.most - join.window.least, 0), 10**18))
     return f"keeping rows until their window of {width} closes"
+
+
+def _source_schema(stream: Stream, programs: Sequence[Program], is_timed: bool) -> str | None:
+    if stream.format != "debezium":
+        return f"event time of {stream.time_column}" if is_timed else None
+    read = {position for program in programs for position, reads in enumerate(program.reads) if reads}
+    kept = (stream.columns[position] for position in large_columns(stream, read))
+    return f"each key's source position, and last values ({', '.join(f'{each.name} {each.type}' for each in kept)})"
 
 
 def _schema(programs: JoinPrograms) -> str:

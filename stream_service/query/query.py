@@ -49,7 +49,8 @@ async def run_query(
     for stream in (each for each in objects if isinstance(each, Stream)):
         assert cluster
         read = None if is_name(query, snapshot) else adhoc.columns_named(query, stream)
-        results[stream] = await _read(stream, Contents(stream, changes, read), cluster, progress)
+        contents = Contents(stream, changes, read, len(await cluster.partitions_of(stream.topic)))
+        results[stream] = await _read(stream, contents, cluster, progress)
     if is_name(query, snapshot):
         return (
             await asyncio.to_thread(stores.rows, tables[0], most)
@@ -69,14 +70,18 @@ async def run_query(
 async def follow(stream: Stream, changes: bool, cluster: Cluster) -> AsyncIterator[Result]:
     """The stream's log from its start, without end. A keyed stream's is its changes."""
     readers: dict[TopicPartition, Reader] = {}
+    contents, count = Contents(stream), 0
     while True:
         partitions = await cluster.partitions_of(stream.topic)
+        if len(partitions) != count:
+            count = len(partitions)
+            contents = Contents(stream, changes or bool(stream.key), partitions=count)
         starts = await cluster.earliest([partition for partition in partitions if partition not in readers])
         readers |= {
             partition: Reader(cluster, stream.topic, {partition.partition: at}) for partition, at in starts.items()
         }
         for partition, reader in list(readers.items()):
-            contents = Contents(stream, changes or bool(stream.key))
+            contents.clear()
             try:
                 contents.add(await reader.read())
             except OutOfRange:

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from stream_service.kafka.records import Records
+from stream_service.runtime.decoding import Decoder
+from transform_core.formats import binary
 from transform_core.formats.decode import RowDecoder
-from transform_core.formats.stream import Decoded, StreamCodec
+from transform_core.formats.stream import Decoded
 from transform_core.objects import Stream
 from transform_core.result import Result
 from transform_core.types import VARCHAR, Column
@@ -22,12 +24,19 @@ class Contents:
 
     With `changes`, the log instead: `_change` is upsert or delete, and a delete has only its key's columns.
     With `read`, the positions of some columns, a record is checked as by a transform that reads those.
+    The topic's number of `partitions` decides how a truncate is applied.
     """
 
-    def __init__(self, stream: Stream, changes: bool = False, read: Collection[int] | None = None) -> None:
+    def __init__(
+        self, stream: Stream, changes: bool = False, read: Collection[int] | None = None, partitions: int = 1
+    ) -> None:
         self._stream = stream
         self._changes = changes
-        self._codec = StreamCodec(stream, read)
+        self._decoder = Decoder(stream, read, partitions)
+        self.clear()
+
+    def clear(self) -> None:
+        """Forgets the rows so far, but not the values that later changes may leave out."""
         self._tables: list[pa.Table] = []
         self._rows = 0
         self._latest: dict[bytes | None, int] = {}
@@ -35,9 +44,11 @@ class Contents:
         self._first_unreadable = ""
 
     def add(self, records: Records) -> None:
-        if not len(records):
-            return
-        decoded = self._codec.decode(records.keys, records.values)
+        if len(records):
+            for part, decoded in self._decoder.read(records):
+                self._add(part, decoded)
+
+    def _add(self, records: Records, decoded: Decoded) -> None:
         if decoded.reasons and not self._unreadable:
             first = min(decoded.reasons)
             place = f"partition {records.partitions[first]}, offset {records.offsets[first]}"
@@ -45,6 +56,8 @@ class Contents:
         self._unreadable += len(decoded.reasons)
         logs_deletes = self._changes and self._stream.key
         kept = ~np.isin(np.arange(len(records)), list(decoded.reasons) if logs_deletes else decoded.unusable)
+        if decoded.keys is not None:
+            kept &= binary.is_present(decoded.keys)
         arrays = self._as_changes(decoded, len(records)) if self._changes else decoded.arrays
         self._tables.append(pa.table(arrays, names=list(map(str, range(len(arrays))))).filter(kept))
         if decoded.keys is not None and not self._changes:
@@ -67,8 +80,8 @@ class Contents:
     def _as_changes(self, decoded: Decoded, count: int) -> list[pa.Array]:
         deletes = np.isin(np.arange(count), decoded.tombstones)
         arrays = decoded.arrays
-        if self._codec.keys and decoded.keys is not None and decoded.tombstones:
-            objects = self._codec.keys.as_objects(decoded.keys.take(decoded.tombstones).fill_null(b"").to_pylist())
+        if (codec := self._decoder.codec.keys) and decoded.keys is not None and decoded.tombstones:
+            objects = codec.as_objects(decoded.keys.take(decoded.tombstones).fill_null(b"").to_pylist())
             of_keys, _ = RowDecoder(self._stream.columns).decode(objects)
             picks = np.where(deletes, count + np.cumsum(deletes) - 1, np.arange(count))
             arrays = [pa.concat_arrays(pair).take(picks) for pair in zip(arrays, of_keys, strict=True)]

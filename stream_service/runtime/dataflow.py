@@ -13,6 +13,7 @@ from stream_service.operators.normalize import Normalize
 from stream_service.operators.protocol import Changes, Operator, OperatorContext
 from stream_service.planner.channels import MATERIALIZE, TARGET, source_channel
 from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, PairSide, Plan, SourceNode
+from stream_service.runtime.debezium.source import DebeziumSource
 from stream_service.runtime.exchange import Exchange, from_records
 from stream_service.runtime.problems import Problem
 from stream_service.runtime.reports import row_problems
@@ -20,6 +21,7 @@ from stream_service.runtime.source import Source
 from stream_service.runtime.target import Target
 from stream_service.state.state import State
 from stream_service.state.stores import Store
+from transform_core.formats.source_positions import Truncate
 from transform_core.plan.audit import secrets_in
 from transform_core.secrets import require_secrets
 
@@ -57,6 +59,8 @@ class Placement:
     state_numbers: Mapping[str, int]
     store: Store
     limits: TopicLimits = field(default_factory=TopicLimits)
+    # By channel, the truncates to apply to a Debezium source of several partitions. With None, each is as it comes.
+    truncates: Mapping[str, Sequence[Truncate]] | None = None
 
     def own_of(self, channel: str) -> list[int]:
         return [partition for partition in range(self.partitions[channel]) if partition in self.own]
@@ -72,16 +76,11 @@ class Dataflow:
         require_secrets(secrets_in([plan.compiled.plan]))
         transform = plan.compiled.transform
         self._plan, self._placement, self._pauses_on = plan, placement, pauses_on
-        self._states = {name: State(placement.store, number) for name, number in placement.state_numbers.items()}
+        self.states = {name: State(placement.store, number) for name, number in placement.state_numbers.items()}
         counts = placement.partitions
         self._target = Target(transform.target, counts[TARGET], placement.limits, MATERIALIZE in counts)
         self._step = Step()
-        self.sources = {
-            node.id: Source(
-                node, transform.sources.index(node.stream), self._context(node), bool(plan.schemas), pauses_on
-            )
-            for node in plan.sources
-        }
+        self.sources = {node.id: self._source(node) for node in plan.sources}
         self.exchanges = {
             node.id: Exchange(node, counts[node.id], placement.own_of(node.id)) for node in plan.exchanges
         }
@@ -103,6 +102,8 @@ class Dataflow:
             self._first_running = self._plan.nodes.index(node)
             yield node.id
         self._first_running = 0
+        for each in self.sources.values():
+            each.start()
         for source in (node for node in self._plan.sources if node.timed):
             own = self.sources[source.id]
             assert own.event_time
@@ -158,7 +159,7 @@ class Dataflow:
             for partition in changed:
                 step.positions[channel, partition]["unfinished"] = partition in unfinished
             self._marked[channel] = unfinished
-        for name, state in self._states.items():
+        for name, state in self.states.items():
             writes, step.state_rows[name] = state.seal()
             step.writes.update(writes)
         return step
@@ -167,7 +168,7 @@ class Dataflow:
         """The oldest step that isn't settled has committed."""
         if step.writes:
             self._placement.store.write(step.writes)
-        for state in self._states.values():
+        for state in self.states.values():
             state.forget()
 
     def silence(self, partitions: Iterable[int]) -> None:
@@ -200,6 +201,8 @@ class Dataflow:
                 step.counts["skipped_tombstones"] += batch.skipped_tombstones
                 for watermark in batch.changes.watermarks:
                     step.positions[node.id, watermark.partition]["watermark"] = watermark.time
+                for partition, count in batch.truncates.items():
+                    step.positions[node.id, partition]["truncates"] = count
             else:
                 continue
             for partition, end in records.ends.items():
@@ -239,10 +242,18 @@ class Dataflow:
         (operator,) = (operator for operator in self._operators.values() if isinstance(operator, Materialize))
         return operator
 
+    def _source(self, node: SourceNode) -> Source:
+        number, context = self._plan.compiled.transform.sources.index(node.stream), self._context(node)
+        if node.stream.format != "debezium":
+            return Source(node, number, context, bool(self._plan.schemas), self._pauses_on)
+        truncates = self._placement.truncates
+        accepted = None if truncates is None else truncates.get(node.id, ())
+        return DebeziumSource(node, number, context, self._pauses_on, accepted)
+
     def _context(self, node: Node) -> OperatorContext:
         placement, sources = self._placement, self._plan.compiled.transform.sources
         return OperatorContext(
-            self._states.get(node.id) or State(placement.store, 0),
+            self.states.get(node.id) or State(placement.store, 0),
             placement.own_of(node.channel),
             [source.topic for source in sources],
             [placement.partitions[source_channel(source)] for source in sources],

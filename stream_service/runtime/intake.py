@@ -11,7 +11,7 @@ from stream_service.kafka.records import Send
 from transform_core.formats import binary
 from transform_core.formats.fields import Reasons
 from transform_core.formats.keys import deleted_key
-from transform_core.formats.stream import StreamCodec
+from transform_core.formats.stream import StreamCodec, without_not_null
 from transform_core.objects import Stream
 
 
@@ -25,8 +25,7 @@ class Intake:
         self._deletes = False
         self._codec = StreamCodec(stream)
         # A producer knows a row's key, whatever is wrong with its other columns.
-        nullable = tuple(column.model_copy(update={"not_null": False}) for column in stream.columns)
-        self._key_codec = StreamCodec(stream.model_copy(update={"columns": nullable}), read=())
+        self._key_codec = StreamCodec(without_not_null(stream), read=())
 
     @property
     def matched_nothing(self) -> bool:
@@ -43,12 +42,14 @@ class Intake:
         keys: list[bytes | None] = [None] * len(lines)
         reasons = dict.fromkeys(deleted, f"{self.stream.name} has no key to delete by")
         if self._codec.keys:
-            objects, _, unwrapped = self._key_codec.unwrap(binary.column(values))
+            objects, _, unwrapped, changes = self._key_codec.unwrap(binary.column(values))
             if deleted:
                 objects = [deleted.get(index, row) for index, row in enumerate(objects.to_pylist())]
             own, reasons = self._codec.keys.of_objects(objects)
             keys = [None if index in reasons else key for index, key in enumerate(own.to_pylist())]
             reasons |= unwrapped
+            for index in changes.truncates:
+                del reasons[index]
         if check:
             reasons = self._codec.decode(binary.column(keys), binary.column(values)).reasons | reasons
         return keys, values, reasons

@@ -52,7 +52,8 @@ def _steps(dataflow: Dataflow, task: Task, stored: Sequence[Stored], is_current:
         step.counts["retried"], step.counts["outdated"] = read + len(gone), reached - passed - read - len(gone)
         step.counts["failed_again"] = sum(problem.retryable for problem in step.problems) + len(gone)
         step.problems += [replace(each, reason=f"{_GONE}: {each.reason}", retryable=False) for each in gone]
-        step.positions[task.channel, task.input.partition]["retried_to"] = stored[reached - 1][0] + 1
+        if reached:
+            step.positions[task.channel, task.input.partition]["retried_to"] = stored[reached - 1][0] + 1
         yield step
         passed = reached
 

@@ -24,6 +24,7 @@ from stream_service.runtime import rebuild, stop_conditions
 from stream_service.runtime.changelog import Changelog
 from stream_service.runtime.commits import Committer
 from stream_service.runtime.dataflow import Dataflow, Placement, Step
+from stream_service.runtime.debezium.backfill import backfill
 from stream_service.runtime.fencing import open_shard
 from stream_service.runtime.host import Host
 from stream_service.runtime.inputs import IdleTimeout, open_readers
@@ -75,7 +76,7 @@ async def run_shard(
         limits = await _target_limits(cluster, deployment)
         store = changelog.store if changelog else MemoryStore()
         placement, pauses = (
-            Placement(deployment.partitions, own, deployment.state_numbers, store, limits),
+            Placement(deployment.partitions, own, deployment.state_numbers, store, limits, deployment.truncates),
             Pauses(deployment),
         )
         dataflow = await host.off_loop(Dataflow, plan, placement, pauses.on)
@@ -151,6 +152,7 @@ class _Loop:
         rebuilding = [task for task, position in positions.items() if position.rebuilding]
         if rebuilding:
             self._dataflow.silence(task.input.partition for task in rebuilding)
+        await backfill(self._cluster, self._plan, self._committer)
         await self._recover()
         await self._retry(started)
         if rebuilding:

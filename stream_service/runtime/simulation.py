@@ -109,7 +109,7 @@ class Simulation:
         self.advance(FOR_EVER // 1000)
 
     def rows(self, name: str) -> Result:
-        contents = Contents(self._streams[name])
+        contents = Contents(self._streams[name], partitions=self._partitions[name])
         for records in self.records(name):
             contents.add(records)
         return contents.result()
@@ -172,8 +172,10 @@ class Simulation:
         rows.merge()
 
     def look_up(self, name: str, records: Records) -> None:
-        """Adds records that were read elsewhere to a stream that is only looked up."""
-        self._logs[name, 0] += entries(records)
+        """Adds one partition's records that were read elsewhere to a stream that is only looked up."""
+        (partition,) = records.ends
+        self._partitions[name] = max(self._partitions[name], partition + 1)
+        self._logs[name, partition] += entries(records)
 
     def _log_of(self, input_: _Input) -> list[Entry]:
         return self._logs[input_.source.stream.id, input_.partition]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from stream_service.kafka.records import Records
 from stream_service.operators import provenance
+from stream_service.operators.calc import widest_row
 from stream_service.operators.protocol import (
     NEVER,
     Changes,
@@ -41,6 +42,8 @@ class SourceBatch:
     event_times: Mapping[int, int] = field(default_factory=dict)
     # The problem that the transform pauses on, right after these records.
     pause: Problem | None = None
+    # By partition, how many of the deployment's truncates are now known to be applied.
+    truncates: Mapping[int, int] = field(default_factory=dict)
 
 
 class Source:
@@ -62,6 +65,9 @@ class Source:
         self.event_time = EventTime(node.stream, context.partitions, context.state) if node.timed else None
         # Each with the times that its idle partitions have reached after it, in microseconds.
         self.waiting: deque[tuple[Records, Mapping[int, int]]] = deque()
+
+    def start(self) -> None:
+        """Nothing that an earlier shard sent on can be overtaken any more."""
 
     def watermarks(self, times: Mapping[int, int]) -> tuple[Watermark, ...]:
         return tuple(Watermark(self._number, partition, time) for partition, time in times.items() if time > NEVER)
@@ -87,23 +93,28 @@ class Source:
         """
         while len(records):
             try:
-                return self._evaluate(records, clocks, {})
+                return self._evaluate(records, self._decode(records), clocks, {})
             except (EvaluationError, EngineFailure) as error:
                 if len(records) == 1 and isinstance(error, EngineFailure):
                     place = f"topic {records.topic}, partition {records.partitions[0]}, offset {records.offsets[0]}"
                     raise EngineFailure(error.cause, f"It was at {place}.") from None
                 if len(records) == 1:
-                    return self._evaluate(records, clocks, {0: f"the statement failed: {error}"})
+                    return self._evaluate(records, self._decode(records), clocks, {0: f"the statement failed: {error}"})
             records, rest = records.split(len(records) // 2)
             self.waiting.appendleft((rest, clocks))
             clocks = {}
         return SourceBatch(records, Changes.no_keyed_rows(), event_times=clocks)
 
-    def _evaluate(self, records: Records, clocks: Mapping[int, int], failures: Reasons) -> SourceBatch:
-        """It changes no state."""
+    def _decode(self, records: Records) -> Decoded:
         if self._decoding not in records.derived:
             records.derived[self._decoding] = self._codec.decode(records.keys, records.values)
         decoded: Decoded = records.derived[self._decoding]
+        return decoded
+
+    def _evaluate(
+        self, records: Records, decoded: Decoded, clocks: Mapping[int, int], failures: Reasons
+    ) -> SourceBatch:
+        """It changes no state."""
         reasons, timestamps = decoded.reasons | failures, np.clip(records.timestamps, 0, LAST_MS)
         times: dict[int, int] = {}
         if self.event_time:
@@ -115,7 +126,7 @@ class Source:
             positions = provenance.record_positions(timestamps, records.partitions, records.offsets, self._number)
             ids = provenance.record_ids(positions, decoded.keys, self._number)
             rows = replace(rows, provenance=Provenance(positions, positions, ids))
-        widest = int(binary.sizes(records.values).max(initial=1))
+        widest = widest_row(rows) if decoded.is_filled else int(binary.sizes(records.values).max(initial=1))
         changes, givers, failed = self._calc.evaluate(rows, widest, [*decoded.tombstones, *reasons])
         reasons |= failed
         if decoded.keys is not None:

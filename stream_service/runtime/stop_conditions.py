@@ -9,6 +9,7 @@ from stream_service.catalog.models import RULES_VERSION, Deployment, Halt, task_
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.writer import Writer
 from stream_service.planner.channels import source_channel
+from stream_service.runtime.debezium.upserts import TRUNCATED
 from stream_service.runtime.positions import Position, commit_positions, read_positions
 from stream_service.runtime.problems import Problem
 from stream_service.runtime.tasks import Task, start_of
@@ -16,7 +17,8 @@ from stream_service.runtime.topic_checks import TopicFault
 from stream_service.runtime.ways_out import REPEATS, can_skip, start_again
 from stream_service.state.state import FORMAT_VERSION
 from transform_core.errors import Stopped
-from transform_core.formats.debezium import asks_for_a_setting
+from transform_core.formats.debezium import asks_for_a_setting, position_of
+from transform_core.formats.source_positions import UNKNOWN, Truncate
 
 _SKIP = "Run `weir resume --skip {}` to go on from the earliest record left."
 
@@ -90,7 +92,8 @@ class Pauses:
         deployment = self._deployment
         # An earlier Weir read such a record, and setting it aside now would withdraw its key's row.
         is_newly_bad = deployment.rules_version < RULES_VERSION and asks_for_a_setting(problem.reason)
-        if self._is_suspended or not (deployment.transform.options.on_problem == "pause" or is_newly_bad):
+        needs_a_decision = is_newly_bad or problem.reason == TRUNCATED
+        if self._is_suspended or not (deployment.transform.options.on_problem == "pause" or needs_a_decision):
             return False
         return not problem.retryable or problem.offset != deployment.passes.get(self._task_of(problem))
 
@@ -99,6 +102,8 @@ class Pauses:
         if not problem.retryable:
             # A collision or a failing pair shows only after its records have been consumed.
             return Paused(Halt(reason=_explain(problem, f"It was set aside. Run `weir resume {name}`.")))
+        if problem.reason == TRUNCATED:
+            return Paused(self._at_truncate(problem))
         way_out = f"Run `weir resume --skip {name}` to set that record aside and go on."
         if asks_for_a_setting(problem.reason):
             way_out = f"Deploy the stream with that, and run `weir resume {name}`."
@@ -111,6 +116,16 @@ class Pauses:
             yield
         finally:
             self._is_suspended = False
+
+    def _at_truncate(self, problem: Problem) -> Halt:
+        name, at = self._deployment.name, (self._task_of(problem), problem.offset)
+        position, keep = position_of(problem.value or b""), f"`weir resume --skip {name}` to keep"
+        if position == UNKNOWN:
+            way_out = f"Its `source` has no position, so the rows from before it can't be told. Run {keep} all rows."
+            return Halt(reason=_explain(problem, way_out), at=at)
+        way_out = f"Run `weir resume --truncate {name}` to remove the rows from before it, or {keep} them."
+        truncate = Truncate(problem.partition, problem.offset, problem.timestamp, position)
+        return Halt(reason=_explain(problem, way_out), at=at, truncate=truncate)
 
     def _task_of(self, problem: Problem) -> str:
         return task_name(self._channels[problem.topic], problem.partition)

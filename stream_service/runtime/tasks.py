@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 from aiokafka.structs import TopicPartition
+from msgspec.structs import replace
 
 from stream_service.catalog.models import Deployment, task_name
 from stream_service.kafka.cluster import Cluster
@@ -76,9 +77,11 @@ async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) 
 
 
 async def positions_of(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> dict[Task, Position]:
-    """A task that has committed nothing stands at its start."""
+    """A task that has committed nothing stands at its start. One with a truncate to apply is unfinished."""
     committed = await read_positions(cluster, deployment, [task.input for task in tasks], stable=False)
-    return {task: committed.get(task.input) or start_of(deployment, task) for task in tasks}
+    positions = {task: committed.get(task.input) or start_of(deployment, task) for task in tasks}
+    truncating = (task for task in tasks if positions[task].truncates < len(deployment.truncates.get(task.channel, ())))
+    return positions | {task: replace(positions[task], unfinished=True) for task in truncating}
 
 
 async def progress_of(cluster: Cluster, deployment: Deployment) -> list[Progress]:

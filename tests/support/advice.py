@@ -18,7 +18,7 @@ async def follow(message, workspace, sql=None):
             case ["weir", "deploy", *flags]:
                 await workspace.deploy(sql=sql, **{flag[2:].replace("-", "_"): True for flag in flags})
             case ["weir", "resume", *flags, name]:
-                await workspace.resume(name, skip=flags == ["--skip"])
+                await workspace.resume(name, **{flag[2:]: True for flag in flags})
             case ["weir", "delete", name]:
                 await workspace.delete(name)
             case _:

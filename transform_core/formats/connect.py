@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -14,7 +12,7 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from transform_core import types
-from transform_core.formats import binary
+from transform_core.formats import binary, placeholders
 from transform_core.formats.fields import Reasons
 from transform_core.formats.logical_types import Schema, is_one_value, plain_scalar
 from transform_core.formats.malformed import over_limits
@@ -27,11 +25,10 @@ WRAPPER = frozenset({"schema", "payload"})
 _ELEMENTS = msgspec.json.Decoder(list[Raw])
 _TYPES = {"int8", "int16", "int32", "int64", "float", "double", "boolean", "string", "bytes", "array", "map", "struct"}
 _OPENING = r'^\s*\{\s*"(schema|payload)"'
-_LEFT_OUT = b"__debezium_unavailable_value"
-_AS_TEXT = rb'\\?"(?:%b|%b)\\?"' % (_LEFT_OUT, b64encode(_LEFT_OUT))
-_AS_INTEGERS = rb",\s*".join(b"%d" % byte for byte in _LEFT_OUT)
-# The mark takes its column's shape: text, bytes, an array of either or of integers, or a map, which may be in text.
-_UNAVAILABLE = re.compile(rb'(?:\[\s*|"?\{\s*)?%b|\[\s*%b\s*\]' % (_AS_TEXT, _AS_INTEGERS))
+
+
+class LeftOut(ValueError):
+    """A field holds Debezium's placeholder."""
 
 
 class Payloads:
@@ -42,18 +39,21 @@ class Payloads:
 
     def plain_row(self, fields: Mapping[str, Raw], schema: Schema | None) -> bytes:
         """Raises ValueError, with the column's name."""
+        return msgspec.json.encode(self.plain_fields(fields, schema))
+
+    def plain_fields(self, fields: Mapping[str, Raw], schema: Schema | None) -> dict[str, object]:
         schemas = schema.by_field if schema else {}
         row = {}
         for name, raw in fields.items():
             if column := self._columns.get(name.lower()):
                 token, own = bytes(raw), schemas.get(name)
+                if placeholders.is_placeholder(token):
+                    raise LeftOut(f"{name}: Debezium left this large value out. {placeholders.WAY_OUT}")
                 try:
-                    if _UNAVAILABLE.match(token):
-                        raise ValueError("Debezium left this large value out. Set the table's REPLICA IDENTITY to FULL")
                     row[name] = _plain(token, column.type, own) if own else self._without_schema(token, column)
                 except (ValueError, OverflowError, msgspec.DecodeError) as error:
                     raise ValueError(f"{name}: {error}") from None
-        return msgspec.json.encode(row)
+        return row
 
     def _without_schema(self, token: bytes, column: Column) -> object:
         return Raw(token)

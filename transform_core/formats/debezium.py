@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 import msgspec
 from msgspec import Raw
 
-from transform_core.formats import logical_types
-from transform_core.formats.connect import OBJECT, WRAPPER, Payloads, read_schema
+from transform_core.formats import logical_types, placeholders
+from transform_core.formats.connect import OBJECT, WRAPPER, LeftOut, Payloads, read_schema
 from transform_core.formats.fields import Reasons
 from transform_core.formats.logical_types import INTEGER, Schema
 from transform_core.formats.malformed import over_limits, why_malformed
 from transform_core.formats.scalars import NANOSECONDS
+from transform_core.formats.source_positions import UNKNOWN, SourcePosition, read_position
 from transform_core.formats.surrogates import without_lone_surrogates
 from transform_core.objects import Stream
 from transform_core.types import TIMES, Column, EpochUnit, Kind, Type
@@ -25,12 +27,26 @@ _ALSO_A_NUMBER = re.compile(r"\+?\d+([eE]\+?\d+)?")
 COARSER_UNITS: dict[EpochUnit | None, tuple[EpochUnit, ...]] = {"us": ("ms",), "ns": ("us", "ms")}
 # Any time up to the year 2161 falls within this of 1970, if it is read in a unit a thousand times too fine.
 _NEAR_1970_NANOSECONDS = timedelta(weeks=10) // timedelta(microseconds=1) * 1000
+# What `before` has for a column that the table's replica identity lacks. No large value is one of these.
+_BLANKS = {b"null", b'""', b"[]", b"{}", b'"{}"'}
 
 
 class _Change(msgspec.Struct):
     op: str
     before: dict[str, Raw] | None = None
     after: dict[str, Raw] | None = None
+    source: Raw = Raw(b"{}")
+
+
+@dataclass(frozen=True)
+class ChangeDetails:
+    """What some changes say beside their rows."""
+
+    # By change.
+    positions: list[SourcePosition] = field(default_factory=list)
+    truncates: list[int] = field(default_factory=list)
+    # By change, the names of the columns whose unchanged values it left out. Its row has stand-ins for those.
+    left_out: dict[int, list[str]] = field(default_factory=dict)
 
 
 class Debezium(Payloads):
@@ -41,17 +57,18 @@ class Debezium(Payloads):
         self._stream = stream
         self._key = {name.lower() for name in stream.key}
 
-    def rows(self, values: Sequence[bytes | None]) -> tuple[list[bytes], list[int], Reasons]:
-        """Each change's row (a delete's has just its key), which changes are deletes, and reasons."""
+    def rows(self, values: Sequence[bytes | None]) -> tuple[list[bytes], list[int], Reasons, ChangeDetails]:
+        """Each change's row (a delete's has just its key), which changes are deletes, reasons, and all else."""
         rows, deletes, reasons = [b"{}"] * len(values), [], over_limits([value or b"" for value in values])
+        details = ChangeDetails([UNKNOWN] * len(values))
         for index, value in enumerate(values):
             try:
                 if index not in reasons:
-                    rows[index], deleted = self._row(value)
+                    rows[index], deleted = self._row(value, index, details)
                     deletes += [index] * deleted
             except ValueError as error:
                 reasons[index] = str(error)
-        return rows, deletes, reasons
+        return rows, deletes, reasons, details
 
     def key(self, key: bytes) -> bytes:
         """A Kafka key as a plain object. One that isn't Debezium's is left for the decoder to judge."""
@@ -64,7 +81,8 @@ class Debezium(Payloads):
         except (ValueError, msgspec.DecodeError):
             return key
 
-    def _row(self, value: bytes | None) -> tuple[bytes, bool]:
+    def _row(self, value: bytes | None, index: int, details: ChangeDetails) -> tuple[bytes, bool]:
+        """Adds to the details."""
         payload, schema = _unwrap(value) if value not in (None, b"null") else (b"null", None)
         if payload == b"null":
             return b"{}", True
@@ -73,12 +91,39 @@ class Debezium(Payloads):
         except msgspec.DecodeError:
             raise ValueError("not one of Debezium's changes, with `op`, `before` and `after`") from None
         schema = schema and schema.by_field.get("after")
+        details.positions[index] = read_position(change.source)
+        if change.op == "t":
+            details.truncates.append(index)
+            return b"{}", False
         if change.op == "d":
             key = {name: token for name, token in (change.before or {}).items() if name.lower() in self._key}
             return self.plain_row(key, schema), True
         if change.op not in ("c", "r", "u") or change.after is None:
             raise ValueError(f"Debezium's operation {change.op[:10]!r} gives no row, and can't be applied")
-        return self.plain_row(change.after, schema), False
+        try:
+            return self.plain_row(change.after, schema), False
+        except LeftOut:
+            row, left_out = self._partial_row(change.after, change.before or {}, schema)
+        if left_out:
+            details.left_out[index] = left_out
+        return row, False
+
+    def _partial_row(
+        self, after: dict[str, Raw], before: dict[str, Raw], schema: Schema | None
+    ) -> tuple[bytes, list[str]]:
+        """A row that has placeholders, and the names of the columns whose values `before` doesn't have either."""
+        fields, stand_ins = dict(after), {}
+        for name, raw in after.items():
+            column = self._columns.get(name.lower())
+            if column is None or not placeholders.is_placeholder(bytes(raw)):
+                continue
+            earlier = bytes(before.get(name, b"null"))
+            if earlier not in _BLANKS and not placeholders.is_placeholder(earlier):
+                fields[name] = before[name]
+            elif column.type.kind in placeholders.STAND_INS and name.lower() not in self._key:
+                stand_ins[column.name] = Raw(placeholders.STAND_INS[column.type.kind])
+                del fields[name]
+        return msgspec.json.encode(self.plain_fields(fields, schema) | stand_ins), list(stand_ins)
 
     def _without_schema(self, token: bytes, column: Column) -> object:
         return self._by_declared_type(token, column.type, column)
@@ -112,6 +157,11 @@ class Debezium(Payloads):
         if _ALSO_A_NUMBER.fullmatch(text):
             raise ValueError(f"{text} may be a number or Base64. Declare decimal_encoding = 'text' or {base64}")
         raise ValueError(f"{text[:60]} is Base64, with no scale. Declare decimal_encoding = {base64}")
+
+
+def position_of(change: bytes) -> SourcePosition:
+    """Of a record that has been read as a change."""
+    return read_position(msgspec.json.decode(_unwrap(change)[0], type=_Change).source)
 
 
 def asks_for_a_setting(reason: str) -> bool:

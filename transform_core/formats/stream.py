@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
 from transform_core.formats import binary
 from transform_core.formats.binary import where
 from transform_core.formats.connect import Wrapped
-from transform_core.formats.debezium import Debezium
+from transform_core.formats.debezium import ChangeDetails, Debezium
 from transform_core.formats.decode import RowDecoder
 from transform_core.formats.encode import encode_rows
 from transform_core.formats.fields import Reasons
@@ -27,10 +28,14 @@ class Decoded:
     reasons: Reasons
     # On a keyed stream, the key whose row each record replaces or withdraws, where that can be told.
     keys: pa.Array | None
+    # Of Debezium's changes. A truncate, or a row with values left out, means something only beside earlier records.
+    changes: ChangeDetails = field(default_factory=ChangeDetails)
+    # Whether rows have values of earlier records, and so may be larger than their own.
+    is_filled: bool = False
 
     @property
     def unusable(self) -> list[int]:
-        return [*self.tombstones, *self.reasons]
+        return [*self.tombstones, *self.reasons, *self.changes.truncates, *self.changes.left_out]
 
 
 class StreamCodec:
@@ -52,17 +57,17 @@ class StreamCodec:
     def saw_only_strangers(self) -> bool:
         return self._rows.saw_only_strangers
 
-    def unwrap(self, values: pa.Array) -> tuple[pa.Array, list[int], Reasons]:
-        """Each record's row as a plain JSON object, which records are deletes, and reasons."""
+    def unwrap(self, values: pa.Array) -> tuple[pa.Array, list[int], Reasons, ChangeDetails]:
+        """Each record's row as a plain JSON object, which records are deletes, reasons, and what Debezium adds."""
         if self._debezium:
-            rows, deletes, reasons = self._debezium.rows(values.to_pylist())
-            return binary.column(rows), deletes, reasons
+            rows, deletes, reasons, changes = self._debezium.rows(values.to_pylist())
+            return binary.column(rows), deletes, reasons, changes
         tombstones = where(values.is_null()) if values.null_count else []
         objects, wrapped_tombstones, reasons = self._wrapped.rows(values.fill_null(b"{}") if tombstones else values)
-        return objects, sorted([*tombstones, *wrapped_tombstones]), reasons
+        return objects, sorted([*tombstones, *wrapped_tombstones]), reasons, ChangeDetails()
 
     def decode(self, keys: pa.Array, values: pa.Array) -> Decoded:
-        objects, tombstones, unwrapped = self.unwrap(values)
+        objects, tombstones, unwrapped, changes = self.unwrap(values)
         decoded, reasons = self._rows.decode(objects)
         by_position = dict(zip(self._positions, decoded, strict=True))
         arrays = [
@@ -75,13 +80,25 @@ class StreamCodec:
         if self.keys is None:
             return Decoded(arrays, tombstones, reasons, None)
         checked, mismatches = _check_keys(self.keys, keys, arrays, tombstones)
-        return Decoded(arrays, [i for i in tombstones if i not in mismatches], mismatches | reasons, checked)
+        reasons = mismatches | reasons
+        if changes.truncates:
+            # A truncate has no row, and no key.
+            is_truncate = np.isin(np.arange(len(values)), changes.truncates)
+            reasons = {index: why for index, why in reasons.items() if not is_truncate[index]}
+            checked = checked.take(pa.array(np.arange(len(values)), mask=is_truncate))
+        return Decoded(arrays, [i for i in tombstones if i not in mismatches], reasons, checked, changes)
 
     def encode(self, arrays: Sequence[pa.Array]) -> tuple[pa.Array | None, pa.Array, Reasons]:
         """Each row's key if the stream has one, its value, and by row the reason why it mustn't be written."""
         values, reasons = encode_rows(self._stream.columns, arrays)
         keys, keyless = self.keys.of_rows(arrays) if self.keys else (None, {})
         return keys, values.cast(pa.binary()), reasons | keyless
+
+
+def without_not_null(stream: Stream) -> Stream:
+    """For one who wants some columns of a record, whatever is wrong with its others."""
+    nullable = tuple(column.model_copy(update={"not_null": False}) for column in stream.columns)
+    return stream.model_copy(update={"columns": nullable})
 
 
 def checked_columns(stream: Stream, read: Collection[int]) -> list[int]:

@@ -46,9 +46,9 @@ async def pause(caller: Writer, name: str) -> schemas.Done:
 
 
 @router.post("/transforms/{name:path}/resume")
-async def resume(caller: Writer, name: str, skip: bool = False) -> schemas.Done:
-    """With `skip`, it goes past expired records, or the record that paused it."""
-    skipped = await caller.ask(lambda workspace: workspace.resume(name, skip=skip))
+async def resume(caller: Writer, name: str, skip: bool = False, truncate: bool = False) -> schemas.Done:
+    """With `skip`, it goes past expired records, or the record that paused it. `truncate` applies Debezium's."""
+    skipped = await caller.ask(lambda workspace: workspace.resume(name, skip=skip, truncate=truncate))
     return schemas.Done(message=" ".join([*skipped, f"Resumed {name}."]))
 
 

@@ -64,6 +64,7 @@ function buttons(name, state, reason, runsOnlyByHand, report) {
     h("a.button", { href: url`#/editor/${name}` }, "Edit"),
     session.mayWrite && [
       isHalted ? action("Resume", report, send("/resume")) : !runsOnlyByHand && action("Pause", report, send("/pause")),
+      isHalted && reason?.includes("--truncate") && action("Truncate and resume", report, send("/resume?truncate=true")),
       isHalted && reason?.includes("--skip") && action("Skip and resume", report, send("/resume?skip=true")),
       action("Delete", report, discard, ".danger"),
     ],

@@ -197,7 +197,7 @@ def test_a_tombstone_finds_its_row_by_an_encoded_key(tombstone):
     ("record", "reason"),
     [
         (change("c", None, {"id": 2, "v": 5}), "the Kafka key is"),
-        ((None, change("t", None, None)[1]), "operation 't'"),
+        ((None, change("m", None, None)[1]), "operation 'm'"),
         ((b'{"id":1}', b'{"id":1,"v":5}'), "not one of Debezium's changes"),
         ((b"\0\0\0\0\1\2", b"\0\0\0\0\2\0\2\2\x0a"), "Avro or Protobuf"),
     ],

@@ -1,0 +1,60 @@
+"""Learns, once, the keys and large values of the records before a task's position.
+
+Weir 0.1 stored none, and a transform that starts at the latest record has read none.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from stream_service.kafka.cluster import Cluster
+from stream_service.kafka.reader import read_range
+from stream_service.kafka.records import Records
+from stream_service.operators.normalize import source_keys
+from stream_service.planner.plan import Plan, normalize_id
+from stream_service.runtime.commits import Committer
+from stream_service.runtime.dataflow import Dataflow, Steps
+from stream_service.runtime.debezium.source import DebeziumSource
+from stream_service.runtime.debezium.truncates import CHUNK_KEYS
+from stream_service.runtime.debezium.upserts import Upserts
+from stream_service.state.state import State
+from transform_core.formats.source_positions import EARLIEST
+
+
+async def backfill(cluster: Cluster, plan: Plan, committer: Committer) -> None:
+    """Its progress commits with what it has learnt. It writes no rows."""
+    dataflow, streams = committer.dataflow, {node.id: node.stream for node in plan.sources}
+    for task, position in list(committer.positions.items()):
+        if not isinstance(source := dataflow.sources.get(task.channel), DebeziumSource):
+            continue
+        partition = task.input.partition
+        start = await committer.host.off_loop(source.upserts.known.backfill_offset, partition)
+        if start is not None:
+            async for records in read_range(cluster, task.input, start, position.offset):
+                await committer.submit(_learning(dataflow, source.upserts, partition, records))
+            normalized = dataflow.states[normalize_id(streams[task.channel])]
+            await committer.submit(_ending(dataflow, source.upserts, partition, normalized))
+    await committer.finish()
+
+
+def _learning(dataflow: Dataflow, upserts: Upserts, partition: int, records: Records) -> Steps:
+    """A truncate among them was set aside, so its rows are still there."""
+    rest: Records | None = records
+    while rest is not None:
+        first, rest = upserts.split(rest)
+        upserts.remember(first)
+        upserts.known.put_backfill_offset(partition, first.end)
+        yield dataflow.end_step()
+
+
+def _ending(dataflow: Dataflow, upserts: Upserts, partition: int, normalized: State) -> Steps:
+    """A key whose records have expired still has its rows, which a truncate must find."""
+    start = b""
+    while keys := [(partition, key) for key in islice(source_keys(normalized, partition, start), CHUNK_KEYS)]:
+        if expired := set(keys) - upserts.known.entries(keys).keys():
+            for key in expired:
+                upserts.known.put(key, None, -1, EARLIEST, b"")
+            yield dataflow.end_step()
+        start = keys[-1][1] + b"\0"
+    upserts.known.put_backfill_offset(partition, None)
+    yield dataflow.end_step()

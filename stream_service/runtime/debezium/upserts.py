@@ -1,0 +1,176 @@
+"""Reads a Debezium stream as any other keyed one: whole rows, and a tombstone for each row that a truncate removes.
+
+Transforms, lookups and queries all read it through this, and so agree. What it gives is a `Decoded`, in which a record
+with a NULL key changes no row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from stream_service.kafka.records import Records
+from stream_service.operators.protocol import Reasons
+from stream_service.runtime.debezium.known_keys import Key, KnownKeys
+from stream_service.runtime.debezium.last_values import LastValues
+from stream_service.runtime.debezium.truncates import Truncates
+from stream_service.state.state import State
+from transform_core.formats import binary
+from transform_core.formats.source_positions import UNKNOWN, Truncate
+from transform_core.formats.stream import Decoded, StreamCodec
+from transform_core.objects import Stream
+
+TRUNCATED = "the table was truncated, and its changes are in several partitions"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    records: Records
+    decoded: Decoded
+    # By key, its last record among these, and the values to keep. None for a delete.
+    latest: dict[Key, tuple[int, bytes] | None]
+
+
+class Upserts:
+    """`read` does it all. Who may evaluate records more than once calls its four steps, of which two write state.
+
+    The state is that of the `own` partitions, of the topic's `partition_count`. With several, a shard can't reach all
+    rows: it passes the truncates that have been `accepted`, and any other is a problem.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        read: Collection[int] | None,
+        state: State,
+        partition_count: int,
+        own: Sequence[int] | None = None,
+        accepted: Sequence[Truncate] | None = None,
+    ) -> None:
+        read = tuple(range(len(stream.columns)) if read is None else sorted(read))
+        self._stream, self._codec = stream, StreamCodec(stream, read)
+        # The same for readers that decode a topic alike.
+        self._decoding = (stream.model_dump_json(), read)
+        self.known = KnownKeys(state)
+        self._values = LastValues(stream, read, self.known)
+        self._truncates = Truncates(self.known, range(partition_count) if own is None else own)
+        self._is_in_order, self._accepts_all = partition_count == 1, accepted is None
+        for truncate in accepted or ():
+            self._truncates.begin(truncate)
+        self._last: _Reading | None = None
+
+    def read(self, records: Records) -> Iterator[tuple[Records, Decoded]]:
+        """In parts of bounded size. After each, the state may be committed with that part's `ends`."""
+        rest: Records | None = records
+        while rest is not None:
+            while removal := self.remove_some(rest):
+                yield removal
+            first, rest = self.split(rest)
+            decoded = self.decode(first)
+            self.remember(first)
+            yield first, decoded
+
+    def remove_some(self, waiting: Records) -> tuple[Records, Decoded] | None:
+        """The next tombstones that are due before these records, if any. Their keys leave the state.
+
+        They move no position, so a truncate is read again until all of its rows are gone.
+        """
+        if not self._truncates.is_under_way and (truncate := self._applicable(waiting).get(0)):
+            self._truncates.begin(truncate)
+        if not self._truncates.is_under_way:
+            return None
+        truncate, partition, keys = self._truncates.remove_some()
+        records = Records.of(self._stream.topic, partition, [(key, None, truncate.timestamp) for key in keys], 0)
+        # Operators tell records apart by their offsets, and no real record has these.
+        records = replace(records, offsets=-1 - records.offsets, ends={})
+        arrays = [pa.nulls(len(keys), column.type.arrow) for column in self._stream.columns]
+        return records, Decoded(arrays, list(range(len(keys))), {}, records.keys)
+
+    def split(self, records: Records) -> tuple[Records, Records | None]:
+        """The first records, which can be decoded together, and any others."""
+        if len(records) <= 1:
+            return records, None
+        fitting = self._values.fitting(records, self._as_written(records), self._keys(records))
+        count = min([fitting, *(row for row in self._applicable(records) if row)])
+        return (records, None) if count == len(records) else records.split(count)
+
+    def decode(self, records: Records) -> Decoded:
+        """It changes no state."""
+        self._last = self._reading(records)
+        return self._last.decoded
+
+    def remember(self, records: Records) -> None:
+        """Writes the state that these records leave."""
+        reading = self._last if self._last and self._last.records is records else self._reading(records)
+        self._last = None
+        old, offsets = self.known.entries(list(reading.latest)), records.offsets.tolist()
+        positions = self._as_written(records).changes.positions
+        for key, change in reading.latest.items():
+            if change:
+                row, values = change
+                self.known.put(key, old.get(key), offsets[row], positions[row], values)
+            elif key in old:
+                self.known.drop(key, old[key])
+
+    def _reading(self, records: Records) -> _Reading:
+        written, keys, outdated = self._as_written(records), self._keys(records), self._outdated(records)
+        for row in outdated:
+            keys[row] = None
+        columns, unknown = self._values.fill(records, written, keys)
+        reasons: Reasons = unknown | written.reasons | dict.fromkeys(written.changes.truncates, TRUNCATED)
+        for row in outdated:
+            reasons.pop(row, None)
+
+        deletes = set(written.tombstones)
+        last_rows = {key: row for row, key in enumerate(keys) if key}
+        kept = self._values.encode(columns, [row for row in last_rows.values() if row not in deletes])
+        latest = {key: None if row in deletes else (row, kept[row]) for key, row in last_rows.items()}
+
+        # A record that only lacks a value leaves its key's row as it is.
+        for row in unknown.keys() - written.reasons.keys():
+            keys[row] = None
+        filled = dict(zip(self._values.positions, columns, strict=True))
+        decoded = Decoded(
+            [filled.get(position, array) for position, array in enumerate(written.arrays)],
+            sorted(deletes.union(outdated)),
+            reasons,
+            binary.column([key and key[1] for key in keys]),
+            is_filled=bool(written.changes.left_out),
+        )
+        return _Reading(records, decoded, latest)
+
+    def _as_written(self, records: Records) -> Decoded:
+        if self._decoding not in records.derived:
+            records.derived[self._decoding] = self._codec.decode(records.keys, records.values)
+        decoded: Decoded = records.derived[self._decoding]
+        return decoded
+
+    def _keys(self, records: Records) -> list[Key | None]:
+        keys = self._as_written(records).keys
+        assert keys is not None
+        pairs = zip(records.partitions.tolist(), keys.to_pylist(), strict=True)
+        return [None if key is None else (partition, key) for partition, key in pairs]
+
+    def _outdated(self, records: Records) -> list[int]:
+        """The records from before a truncate that has been applied, that one included."""
+        if not self._truncates.has_applied_any:
+            return []
+        positions = self._as_written(records).changes.positions
+        places = zip(records.partitions.tolist(), records.offsets.tolist(), positions, strict=True)
+        return np.flatnonzero([self._truncates.is_outdated(*place) for place in places]).tolist()
+
+    def _applicable(self, records: Records) -> dict[int, Truncate]:
+        """By record, the truncates that need nobody's word, and haven't been applied."""
+        if not len(records) or not (self._is_in_order or self._accepts_all):
+            return {}
+        changes, found = self._as_written(records).changes, {}
+        for row in changes.truncates:
+            position = UNKNOWN if self._is_in_order else changes.positions[row]
+            place = (int(each[row]) for each in (records.partitions, records.offsets, records.timestamps))
+            truncate = Truncate._make((*place, position))
+            if (self._is_in_order or position != UNKNOWN) and self._truncates.lacking(truncate):
+                found[row] = truncate
+        return found
