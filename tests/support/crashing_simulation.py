@@ -11,7 +11,10 @@ from stream_service.kafka.records import Records, entries
 from stream_service.operators.protocol import FOR_EVER
 from stream_service.planner.channels import TARGET
 from stream_service.runtime.dataflow import Dataflow, Placement
+from stream_service.runtime.debezium.upserts import TRUNCATED
 from stream_service.runtime.intake import Intake
+from transform_core.formats.debezium import position_of
+from transform_core.formats.source_positions import Truncate
 
 # Some time in 2023, in milliseconds.
 START = 1_700_000_000_000
@@ -29,8 +32,10 @@ class Shard:
 
     def restart(self):
         transform = self.transform
-        self.placement = Placement(transform.counts, self.own, transform.numbers, transform.store)
-        self.dataflow = Dataflow(transform.plan, self.placement)
+        self.placement = Placement(
+            transform.counts, self.own, transform.numbers, transform.store, truncates=dict(transform.truncates)
+        )
+        self.dataflow = Dataflow(transform.plan, self.placement, lambda problem: problem.reason == TRUNCATED)
         self.read = Counter(transform.committed)
         self.unsettled = deque()
         self._recovery = self.dataflow.recover()
@@ -82,7 +87,12 @@ class Transform:
         self.numbers = {name: operator.number for name, operator in operators_of(plan).items()}
         self.logs = defaultdict(lambda: defaultdict(list), {node.id: topics[node.stream.id] for node in plan.sources})
         self.logs[TARGET] = topics[plan.compiled.transform.target.id]
-        self.committed, self.state_rows = Counter(), 0
+        self.committed, self.state_rows, self.truncates = Counter(), 0, {}
+
+    def accept(self, problem):
+        """As `weir resume --truncate` does. Here a topic has its channel's name."""
+        truncate = Truncate(problem.partition, problem.offset, problem.timestamp, position_of(problem.value))
+        self.truncates[problem.topic] = (*self.truncates.get(problem.topic, ()), truncate)
 
     def deal(self, random):
         shards = random.choice([1, 1, 2, 3])
@@ -105,6 +115,11 @@ class Crashing:
         keys, values, _ = self._intakes[name].prepare(lines, check=False)
         append(self._topics[name], self._intakes[name].route(keys, values, self._clock))
         self._clock += 10
+
+    def produce(self, name, key, value):
+        """A record without a key goes to any partition."""
+        send = self._intakes[name].route([key or self._random.randbytes(4)], [value], self._clock)
+        self._topics[name][int(send.partitions[0])].append((key, value, self._clock))
 
     def settle(self):
         random = self._random
@@ -139,6 +154,12 @@ class Crashing:
 
     def _step(self, shard, crashes):
         shard.unsettled.append(next(shard.dataflow.steps()))
+        if pause := shard.unsettled[-1].pause:
+            while shard.unsettled:
+                self.problems += shard.commit()
+            shard.transform.accept(pause)
+            shard.transform.deal(self._random)
+            return
         # A live shard computes its next step while the last one commits.
         while len(shard.unsettled) > self._random.randint(0, 1):
             self.problems += shard.commit()

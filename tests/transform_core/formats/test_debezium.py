@@ -7,10 +7,10 @@ from decimal import Decimal
 import pytest
 
 from tests.stream_service.operators.test_keys import feed
+from tests.support.debezium import LEFT_OUT
 from tests.support.running import exact
 
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
-LEFT_OUT = "__debezium_unavailable_value"
 BITS = {"type": "bytes", "name": "io.debezium.data.Bits", "parameters": {"length": "12"}}
 PAIR = {"type": "struct", "fields": [{"field": "day", "name": "io.debezium.time.Date"}, {"field": "n", **DECIMAL}]}
 PLAIN_PAIR = {"Day": "1970-01-02", "n": Decimal("1.5")}
@@ -153,6 +153,53 @@ def test_an_encoded_value_is_read(type_, schema, options, written, value):
 def test_a_doubtful_value_is_a_problem(type_, schema, written, reason):
     rows, (found,) = read(type_, change("u", None, {"id": 1, "v": written}, schema))
     assert (rows, reason in found) == ([], True)
+
+
+BYTES = list(LEFT_OUT.encode())
+# POINT(-99999999 -99999999) and POINT(179.999999 89.999999), with the SRID 4326.
+GEOMETRY, GEOGRAPHY = (
+    {"wkb": b64encode(bytes.fromhex(f"0101000020E6100000{point}")).decode(), "srid": 4326}
+    for point in ("000000FC83D797C1000000FC83D797C1", "0C21E7FDFF7F66401842CEFBFF7F5640")
+)
+
+
+@pytest.mark.parametrize(
+    ("type_", "schema", "value", "placeholder"),
+    [
+        ("VARCHAR", None, "a", LEFT_OUT),
+        ("VARCHAR", {"type": "bytes"}, "YQ==", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="),
+        ("VARCHAR", None, "61", "5f5f646562657a69756d5f756e617661696c61626c655f76616c7565"),
+        ("VARCHAR[]", None, ["a"], [LEFT_OUT]),
+        ("VARCHAR[]", None, ["YQ=="], ["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]),
+        ("VARCHAR[]", None, ["a"], ["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]),
+        ("JSON", None, {"a": "b"}, {LEFT_OUT: LEFT_OUT}),
+        ("JSON", None, {"a": "b"}, json.dumps({LEFT_OUT: LEFT_OUT})),
+        ("STRUCT(a INT)", None, {"a": 1}, LEFT_OUT),
+        ("INT[]", None, [1], BYTES),
+        ("DOUBLE[]", None, [1.5], list(map(float, BYTES))),
+        ("DECIMAL(9,2)[]", {"type": "array", "items": DECIMAL}, [], [unscaled(100 * byte) for byte in BYTES]),
+        ("DECIMAL(9,2)[]", None, [1], [{"scale": 0, "value": unscaled(byte, 1)} for byte in BYTES]),
+        ("JSON", None, {"wkb": "AQ=="}, GEOMETRY),
+        ("STRUCT(wkb VARCHAR)", None, {"wkb": "AQ=="}, GEOGRAPHY),
+    ],
+)
+def test_a_placeholder_of_any_shape_changes_nothing(type_, schema, value, placeholder):
+    records = (change("u", None, {"id": 1, "v": each}, schema) for each in (value, placeholder))
+    assert read(f"{type_} NOT NULL", *records) == ([(b"1", value)], [])
+
+
+@pytest.mark.parametrize(
+    ("type_", "value"),
+    [
+        ("VARCHAR", f"{LEFT_OUT} is a placeholder"),
+        ("VARCHAR", "b68a35a7-17ad-35b3-af2a-ae46edb4545a"),
+        ("VARCHAR[]", [LEFT_OUT, "a"]),
+        ("VARCHAR[]", ["a"] * len(BYTES)),
+        ("INT[]", BYTES[::-1]),
+    ],
+)
+def test_what_only_resembles_a_placeholder_is_data(type_, value):
+    assert read(type_, change("c", None, {"id": 1, "v": value})) == ([(b"1", value)], [])
 
 
 @pytest.mark.parametrize(
