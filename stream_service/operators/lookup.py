@@ -13,7 +13,7 @@ from xxhash import xxh3_128_digest
 from stream_service.state.multimap import ID_BYTES, Multimap
 from stream_service.state.row_format import RowFormat
 from stream_service.state.state import FORMAT_VERSION, after, shared_prefix
-from stream_service.state.stores import Store
+from stream_service.state.stores import PrefixedStore, Store
 from transform_core.formats import binary
 from transform_core.limits import MIB, RESULT_BYTES
 from transform_core.plan.relations import LookupTable, Relation, related_in
@@ -44,6 +44,8 @@ class LookupIndex:
         self._entry_format = RowFormat([pa.int32(), *[pa.binary()] * len(keys)])
         self._programs = {key: key.program() for key in keys}
         self._maps = {key: Multimap(store, self._prefix + _INDEX + n.to_bytes(2)) for n, key in enumerate(keys)}
+        # For whoever feeds it. A crash never keeps a write, here or in the index, without all earlier ones.
+        self.notes = PrefixedStore(store, self._prefix + _NOTE)
         self._layout = (FORMAT_VERSION, related.of.model_dump_json(), self.columns, [key.identity for key in keys])
 
     def upsert(self, names: Sequence[bytes], columns: Sequence[pa.Array], is_row: np.ndarray) -> None:
@@ -79,13 +81,6 @@ class LookupIndex:
         if self._store.get_many([key]) != [own]:
             self.clear()
             self._store.write({key: own})
-
-    def note(self, name: bytes) -> bytes | None:
-        return self._store.get_many([self._prefix + _NOTE + name])[0]
-
-    def write_note(self, name: bytes, note: bytes) -> None:
-        """After a crash, the index has at least what it had when the note that it then holds was written."""
-        self._store.write({self._prefix + _NOTE + name: note})
 
     def find(self, request: Request, found: set[bytes]) -> np.ndarray:
         """Adds the members with the keys to those found. Gives whether each key has any."""

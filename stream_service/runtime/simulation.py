@@ -17,6 +17,7 @@ from stream_service.planner.plan import Plan, SourceNode
 from stream_service.runtime.contents import Contents
 from stream_service.runtime.dataflow import Dataflow, Placement
 from stream_service.runtime.intake import Intake
+from stream_service.runtime.lookups.debezium_rows import rows_of_stream
 from stream_service.runtime.lookups.stream_rows import StreamRows
 from stream_service.runtime.lookups.table_rows import TableRows
 from stream_service.runtime.lookups.upstream import upstream_of
@@ -118,7 +119,7 @@ class Simulation:
         self.advance(FOR_EVER // 1000)
 
     def rows(self, name: str) -> Result:
-        contents = Contents(self._streams[name])
+        contents = Contents(self._streams[name], partitions=self._partitions[name])
         for records in self.records(name):
             contents.add(records)
         return contents.result()
@@ -168,19 +169,23 @@ class Simulation:
     def _refresh(self, index: LookupIndex) -> None:
         if index not in self._lookups:
             is_table = isinstance(index.related.of, Table)
-            self._lookups[index] = TableRows(index, self._stores) if self._stores and is_table else StreamRows(index)
+            self._lookups[index] = (
+                TableRows(index, self._stores) if self._stores and is_table else rows_of_stream(index)
+            )
         if isinstance(rows := self._lookups[index], TableRows):
             deque(rows.refresh(), maxlen=0)
             return
         name = index.related.of.id
         for partition in range(self._partitions[name]):
             while len(records := self._records(name, partition, self._looked_up[index, partition], self._batch_size)):
-                rows.add(records)
+                deque(rows.read(records, self._partitions[name]), maxlen=0)
                 self._looked_up[index, partition] = records.end
 
     def look_up(self, name: str, records: Records) -> None:
-        """Adds records that were read elsewhere to a stream that is only looked up."""
-        self._logs[name, 0] += entries(records)
+        """Adds one partition's records that were read elsewhere to a stream that is only looked up."""
+        (partition,) = records.ends
+        self._partitions[name] = max(self._partitions[name], partition + 1)
+        self._logs[name, partition] += entries(records)
 
     def _log_of(self, input_: _Input) -> list[Entry]:
         return self._logs[input_.source.stream.id, input_.partition]

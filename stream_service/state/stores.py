@@ -59,6 +59,26 @@ class MemoryStore:
         self.write(dict.fromkeys(self._entries.irange(start, stop, (True, False))))
 
 
+class PrefixedStore:
+    """The part of a store whose keys start with a prefix, without that."""
+
+    def __init__(self, store: Store, prefix: bytes) -> None:
+        self._store, self._prefix = store, prefix
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return self._store.get_many([self._prefix + key for key in keys])
+
+    def scanner(self) -> Scan:
+        scan, prefix = self._store.scanner(), self._prefix
+        return lambda start, stop: ((key[len(prefix) :], value) for key, value in scan(prefix + start, prefix + stop))
+
+    def write(self, writes: Writes) -> None:
+        self._store.write({self._prefix + key: value for key, value in writes.items()})
+
+    def delete_range(self, start: bytes, stop: bytes) -> None:
+        self._store.delete_range(self._prefix + start, self._prefix + stop)
+
+
 class RocksStore:
     """A local copy of state. It has no write-ahead log: after a crash it is as it was after some earlier `write`.
 

@@ -38,7 +38,6 @@ class Lookups:
             await self._host.off_loop(index.keep_if_from, self._origin(index))
             if isinstance(index.related.of, Stream):
                 self._streams.append(StreamFollower(self._cluster, self._committer, index, self._writes_copies))
-                await self._streams[-1].start()
             else:
                 self._tables.append(await self._host.off_loop(TableRows, index, self._host.stores))
 

@@ -1,6 +1,6 @@
 """A compacted copy of what a transform has read of a looked-up stream, whose own topic may let records expire.
 
-It holds each key's record as it was written, so it serves a successor that reads other columns. Each write ends with a
+It holds each key's record undecoded, so it serves a successor that reads other columns. Each write ends with a
 record of how far the copy has got.
 """
 
@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from aiokafka.structs import TopicPartition
@@ -22,14 +23,17 @@ from stream_service.kafka.reader import read_range
 from stream_service.kafka.records import Records, Send
 from stream_service.runtime.exchange import MESSAGE_BYTES
 from transform_core.formats import binary
+from transform_core.formats.source_positions import Truncate
 from transform_core.limits import MIB
 from transform_core.objects import Stream
 
 # The most that a key and its value may have, with room for what frames them.
-RECORD_BYTES = MESSAGE_BYTES - MIB
+_RECORD_BYTES = MESSAGE_BYTES - MIB
 
 _ROW, _PROGRESS = b"r", b"p"
 _TAIL_OFFSETS = 8
+# A value starts with its record's partition.
+_PARTITION = np.dtype(">i4")
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -40,11 +44,18 @@ class Progress(msgspec.Struct, frozen=True):
     # In milliseconds, when there was last nothing left to read.
     level_at: int = 0
     may_lack_deletes: bool = False
-    # The sum of the offsets when rows were last deleted that had no tombstone.
+    # It rises, to at least the sum of the offsets, whenever rows are deleted that had no tombstone.
     swept_at: int = 0
+    truncates: dict[int, list[Truncate]] = {}
 
     def offset(self, partition: int) -> int:
         return self.offsets.get(partition, 0)
+
+
+def fits_copy(records: Records) -> np.ndarray:
+    """By record."""
+    fits: np.ndarray = binary.sizes(records.keys) + binary.sizes(records.values) <= _RECORD_BYTES
+    return fits
 
 
 class StreamCopy:
@@ -56,8 +67,11 @@ class StreamCopy:
         self._rows, self._progress = topic + _ROW, topic + _PROGRESS
 
     def send(self, changes: Records, progress: Progress) -> Send:
+        changes = changes.where(binary.sizes(changes.keys) <= _RECORD_BYTES)
+        values = binary.joined(binary.fixed(changes.partitions.astype(_PARTITION)), changes.values)
+        values = pc.if_else(fits_copy(changes), values, None)
         keys = pa.concat_arrays([binary.joined(self._rows, changes.keys), binary.column([self._progress])])
-        values = pa.concat_arrays([changes.values, binary.column([msgspec.json.encode(progress)])])
+        values = pa.concat_arrays([values, binary.column([msgspec.json.encode(progress)])])
         return Send.of(self._channel, 0, keys, values, time.time_ns() // 1_000_000)
 
     async def progress(self) -> Progress:
@@ -73,10 +87,18 @@ class StreamCopy:
         return Progress()
 
     async def records(self) -> AsyncIterator[Records]:
-        """With the stream's own keys. They are at least as new as any progress that was read before."""
+        """With the stream's keys and partitions, but no offsets. They are as new as any progress read before."""
         async for records in read_range(self._cluster, self._partition, 0, await self._end()):
             own = records.where(binary.flags(pc.equal(pc.binary_slice(records.keys, 0, len(self._rows)), self._rows)))
-            yield replace(own, keys=pc.binary_replace_slice(own.keys, 0, len(self._rows), b""))
+            partitions = binary.read_fixed(own.values.fill_null(bytes(_PARTITION.itemsize)), 0, _PARTITION)
+            yield replace(
+                own,
+                keys=pc.binary_replace_slice(own.keys, 0, len(self._rows), b""),
+                values=pc.binary_replace_slice(own.values, 0, _PARTITION.itemsize, b""),
+                partitions=partitions.astype(np.int32),
+                offsets=np.zeros_like(own.offsets),
+                ends={},
+            )
 
     async def _end(self) -> int:
         return (await self._cluster.ends([self._partition]))[self._partition]

@@ -30,7 +30,7 @@ class TableRows:
         assert isinstance(index.related.of, Table)
         self._index, self._table, self._stores = index, index.related.of, stores
         self._columns = [self._table.columns[number] for number in index.columns]
-        self._progress = msgspec.json.decode(index.note(_NOTE) or b"{}", type=_Progress)
+        self._progress = msgspec.json.decode(index.notes.get_many([_NOTE])[0] or b"{}", type=_Progress)
         # How the log looked just before the index's version was found to be the latest.
         self._log_state: object = None
 
@@ -80,4 +80,4 @@ class TableRows:
 
     def _note(self, progress: _Progress) -> None:
         self._progress, self._log_state = progress, None
-        self._index.write_note(_NOTE, msgspec.json.encode(progress))
+        self._index.notes.write({_NOTE: msgspec.json.encode(progress)})

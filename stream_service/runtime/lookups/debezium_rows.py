@@ -1,0 +1,93 @@
+"""Applies Debezium's changes to an index, as sources and queries read them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from stream_service.kafka.records import Records
+from stream_service.operators.lookup import LookupIndex
+from stream_service.runtime.debezium.known_keys import KnownKeys
+from stream_service.runtime.debezium.upserts import Upserts
+from stream_service.runtime.lookups.stream_rows import StreamRows, Truncates, last_of_each
+from stream_service.state.state import State
+from stream_service.state.stores import PrefixedStore
+from transform_core.formats import binary
+from transform_core.formats.debezium import completed
+from transform_core.formats.stream import Decoded
+from transform_core.objects import Stream
+
+_STATE, _FIELDS = b"debezium state", b"debezium fields"
+
+
+class DebeziumRows(StreamRows):
+    """A copy keeps only a key's last change, so that gets the values which Debezium left out, of every column."""
+
+    def __init__(self, index: LookupIndex, before_sweep: Callable[[], None]) -> None:
+        super().__init__(index, before_sweep)
+        self._store, self._fields = PrefixedStore(index.notes, _STATE), PrefixedStore(index.notes, _FIELDS)
+        self._state = State(self._store, 1)
+        self._upserts: Upserts | None = None
+        self._partitions = 0
+
+    def read(self, records: Records, partitions: int) -> Iterator[Records]:
+        if self._upserts is None or partitions != self._partitions:
+            self._upserts = Upserts(self.stream, self._index.columns, self._state, partitions)
+            self._partitions = partitions
+        if not len(records):
+            yield records
+            return
+        for part, decoded in self._upserts.read(records):
+            if (part.offsets < 0).any():
+                self._before_sweep()
+            self._apply(part, decoded)
+            changes = self._whole_changes(part, decoded)
+            # Last, so that a truncate that is cut short finds its keys again.
+            self._save_state()
+            yield changes
+
+    def sweep(self, keys: Sequence[bytes]) -> Records:
+        self._fields.write(dict.fromkeys(keys))
+        return super().sweep(keys)
+
+    def clear(self) -> None:
+        super().clear()
+        self._upserts = None
+
+    def truncates(self) -> Truncates:
+        known = KnownKeys(self._state)
+        return {partition: own for partition in range(self._partitions) if (own := known.truncates(partition))}
+
+    def restore_truncates(self, truncates: Truncates) -> None:
+        for partition, own in truncates.items():
+            KnownKeys(self._state).put_truncates(partition, own)
+        self._save_state()
+        self._upserts = None
+
+    def _save_state(self) -> None:
+        self._store.write(self._state.seal()[0])
+        self._state.forget()
+
+    def _whole_changes(self, records: Records, decoded: Decoded) -> Records:
+        keys = decoded.keys
+        assert keys is not None
+        if decoded.reasons and keys.null_count:
+            # A change that lacks one value alters no row, but later ones may need its others.
+            is_problem = np.isin(np.arange(len(records)), list(decoded.reasons))
+            keys = pc.if_else(is_problem, self._codec.decode(records.keys, records.values).keys, keys)
+        names, values, deletes = keys.to_pylist(), records.values.to_pylist(), set(decoded.tombstones)
+        distinct = list(set(names) - {None})
+        fields = dict(zip(distinct, self._fields.get_many(distinct), strict=True))
+        for row, name in enumerate(names):
+            if name is not None:
+                values[row], fields[name] = (None, None) if row in deletes else completed(values[row], fields[name])
+        self._fields.write(fields)
+        return replace(records, keys=keys, values=binary.column(values)).where(last_of_each(keys))
+
+
+def rows_of_stream(index: LookupIndex, before_sweep: Callable[[], None] = lambda: None) -> StreamRows:
+    assert isinstance(index.related.of, Stream)
+    return (DebeziumRows if index.related.of.format == "debezium" else StreamRows)(index, before_sweep)
