@@ -11,7 +11,7 @@ from transform_core.errors import Refused
 
 pytestmark = pytest.mark.broker
 
-SOURCE = "CREATE STREAM s (id INT PRIMARY KEY, n INT, body VARCHAR) WITH (format = 'debezium', topic = '{}')"
+SOURCE = "CREATE STREAM s (id INT PRIMARY KEY, n INT, body VARCHAR) WITH (format = 'debezium', topic = 'cdc')"
 COPY = "CREATE STREAM o (PRIMARY KEY (id)) AS SELECT * FROM s"
 
 
@@ -19,7 +19,7 @@ async def source(workspace, partitions):
     """Its topic isn't compacted, so it takes a truncate's NULL key. Gives a function that writes a change."""
     kafka = Kafka(workspace)
     await kafka.create("cdc", partitions)
-    await workspace.deploy(sql=SOURCE.format(kafka.topic("cdc")))
+    await workspace.deploy(sql=SOURCE)
 
     async def write(partition, op, lsn, **row):
         key, value = change(op, lsn and {"lsn": lsn}, **row)
