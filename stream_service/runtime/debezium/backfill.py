@@ -1,7 +1,4 @@
-"""Learns, once, the keys and large values of the records before a task's position.
-
-Weir 0.1 stored none, and a transform that starts at the latest record has read none.
-"""
+"""Learns, once, the keys and large values of the records before a task's position. Weir 0.1 stored none."""
 
 from __future__ import annotations
 

@@ -1,8 +1,13 @@
-"""On real Kafka: each way out of a truncate, and the values of records that a transform never read."""
+"""On real Kafka: each way out of a truncate, and the values of records that an earlier Weir read."""
+
+from unittest.mock import patch
 
 import pytest
 
 from stream_service import Worker
+from stream_service.runtime import shard
+from stream_service.runtime.debezium.upserts import Upserts
+from stream_service.runtime.stop_conditions import Pauses
 from tests.support.advice import follow
 from tests.support.debezium import LEFT_OUT, change
 from tests.support.kafka import Kafka
@@ -71,17 +76,37 @@ async def test_a_truncate_without_a_position_can_only_be_skipped(weir):
     assert await rows_of(weir, "o") == await rows_of(weir, "s") == [(1, 1, "a")]
 
 
-async def test_values_from_before_the_start_are_learnt_and_a_retry_brings_no_truncated_row_back(weir):
-    write = await source(weir, 1)
-    await write(0, "c", 1, id=1, n=1, body="early")
-    await weir.deploy(sql=f"-- weir.start: latest\n{COPY}")
-    await write(0, "u", 2, id=1, n=2, body=LEFT_OUT)
-    await write(0, "u", 3, id=2, n=2, body=LEFT_OUT)
-    assert await rows_of(weir, "o") == [(1, 2, "early")]
-    assert "REPLICA IDENTITY" in (await weir.problems("o"))[0]["reason"]
+async def test_what_was_never_stored_is_learnt_from_the_topic_and_from_the_rows_held(idle):
+    write = await source(idle, 1)
+    await idle.deploy(sql=COPY)
+    await write(0, "c", 1, id=1, n=1, body="expired")
+    await write(0, "c", 2, id=2, n=1, body="early")
+    # As Weir 0.1 did, it writes the rows and stores no values.
+    with patch.object(Upserts, "remember"), patch.object(shard, "backfill"):
+        async with Worker(idle.settings):
+            await idle.wait()
+    await Kafka(idle).expire("cdc", 1)
 
-    await write(0, "t", 4)
-    await write(0, "c", 5, id=3, n=1, body="new")
-    assert await rows_of(weir, "o") == [(3, 1, "new")]
-    await weir.retry("o")
-    assert (await rows_of(weir, "o"), await weir.problems("o")) == ([(3, 1, "new")], [])
+    async with Worker(idle.settings):
+        await write(0, "u", 3, id=2, n=2, body=LEFT_OUT)
+        await write(0, "u", 4, id=3, n=2, body=LEFT_OUT)
+        assert await rows_of(idle, "o") == [(1, 1, "expired"), (2, 2, "early")]
+        assert "REPLICA IDENTITY" in (await idle.problems("o"))[0]["reason"]
+        await idle.publish("s", [{"op": "t"}, {"op": "c", "after": {"id": 4, "n": 1, "body": "new"}}])
+        assert await rows_of(idle, "o") == [(4, 1, "new")]
+        await idle.retry("o")
+        assert (await rows_of(idle, "o"), await idle.problems("o")) == ([(4, 1, "new")], [])
+
+
+async def test_a_truncate_that_was_set_aside_removes_only_the_rows_before_it_when_it_is_retried(idle):
+    write = await source(idle, 1)
+    await idle.deploy(sql=COPY)
+    await write(0, "c", 1, id=1, n=1, body="old")
+    await write(0, "t", 2)
+    await write(0, "c", 3, id=2, n=1, body="new")
+    with patch.object(Upserts, "_applicable", return_value={}), patch.object(Pauses, "on", return_value=False):
+        async with Worker(idle.settings):
+            assert len(await rows_of(idle, "o")) == 2
+    async with Worker(idle.settings):
+        await idle.retry("o")
+        assert (await rows_of(idle, "o"), await idle.problems("o")) == ([(2, 1, "new")], [])
