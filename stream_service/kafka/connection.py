@@ -8,7 +8,7 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,9 +38,11 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not message.startswith("Unclosed AIOKafkaConnection")
 
 
-# Its retries are logged as errors. Weir reports the failures that matter itself.
-logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-logging.getLogger("asyncio").addFilter(_is_news)
+@cache
+def _quieten_aiokafka() -> None:
+    """Its retries are logged as errors. Weir reports the failures that matter itself."""
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_news)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Connection:
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
+        _quieten_aiokafka()
         client = Client(**self.options)
         try:
             await self.reach(client.bootstrap())

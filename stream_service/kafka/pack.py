@@ -55,10 +55,10 @@ def pack(topic: str, send: Send, most_bytes: int) -> Iterator[RecordBatch]:
     middle = _digits(_lengths(send.values, value_sizes))
     head = _digits(sizes + _size(head + middle) + 1) + head
     before = (
-        [_written(head), send.keys.fill_null(b""), _written(middle)] if key_sizes.any() else [_written(head + middle)]
+        [_written(head), binary.filled(send.keys), _written(middle)] if key_sizes.any() else [_written(head + middle)]
     )
     # The last byte says that there are no headers.
-    records = binary.joined(*before, send.values.fill_null(b""), b"\0")
+    records = binary.joined(*before, binary.filled(send.values), b"\0")
     data, bounds = binary.buffer(records), binary.offsets(records)
     starts = cuts[:-1]
     per_batch = (send.partitions[starts], send.timestamps[starts], np.maximum.reduceat(send.timestamps, starts))

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from murmurhash2 import murmurhash2
 
+from transform_core.formats import binary
+
 _MURMUR_SEED = 0x9747B28C
 
 
@@ -15,5 +17,5 @@ def partitions_for(keys: pa.Array, count: int) -> np.ndarray:
     """As Kafka's Java client picks them."""
     if count == 1:
         return np.zeros(len(keys), np.int32)
-    hashes = map(murmurhash2, keys.fill_null(b"").to_pylist(), repeat(_MURMUR_SEED))
+    hashes = map(murmurhash2, binary.filled(keys).to_pylist(), repeat(_MURMUR_SEED))
     return ((np.fromiter(hashes, np.int64, len(keys)) & 0x7FFFFFFF) % count).astype(np.int32)

@@ -25,7 +25,6 @@ from stream_service.runtime.topic_checks import CheckTopics, TopicFault
 from transform_core.errors import Unavailable
 
 _OVERDUE_SECONDS = 1
-_MEASURE_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class _Prepared:
     batches: list[RecordBatch]
     # Whether the dataflow has no work left after it.
     is_last: bool
+    state_bytes: int
 
 
 @dataclass
@@ -53,7 +53,6 @@ class Committer:
     _ends: dict[TopicPartition, int] = field(default_factory=dict)
     _under_way: asyncio.Task[None] | None = None
     _settling: Future[None] | None = None
-    _measured: tuple[int, float] = (0, 0.0)
 
     def __post_init__(self) -> None:
         self._tasks = {(task.channel, task.input.partition): task for task in self.positions}
@@ -107,7 +106,7 @@ class Committer:
                 self._under_way = None
 
     async def _commit(self, prepared: _Prepared) -> None:
-        moved = self._positions_after(prepared.step)
+        moved = self._positions_after(prepared.step, prepared.state_bytes)
         by_input = {task.input: position for task, position in moved.items()}
         ends = await self.writer.send([*prepared.batches, *lasting_copies(self.deployment, by_input)])
         await self._check_destinations(ends)
@@ -126,14 +125,14 @@ class Committer:
         step.writes.update(checkpoints)
         self.dataflow.settle(step)
 
-    def _positions_after(self, step: Step) -> dict[Task, Position]:
+    def _positions_after(self, step: Step, state_bytes: int) -> dict[Task, Position]:
         first = next(iter(self.positions))
         moved = {first: self.positions[first]}
         for place, fields in step.positions.items():
             task = self._tasks[place]
             least_end = self.changelog.ends.get(place[1], 0) if self.changelog else 0
             moved[task] = replace(self.positions[task], changelog_end=least_end, **fields)
-        moved[first] = moved[first].counting(step, state_bytes=self._measured[0])
+        moved[first] = moved[first].counting(step, state_bytes)
         return moved
 
     async def _check_destinations(self, ends: dict[TopicPartition, int]) -> None:
@@ -156,6 +155,5 @@ class Committer:
             batches += pack(self.deployment.topic(send.channel), send, most)
         if self.changelog and step.writes:
             batches += changelog_batches(self.changelog.topic, step.writes)
-        if self.changelog and time.monotonic() - self._measured[1] > _MEASURE_SECONDS:
-            self._measured = self.changelog.store.size(), time.monotonic()
-        return _Prepared(step, batches, not self.dataflow.is_busy)
+        state_bytes = self.changelog.store.size() if self.changelog else 0
+        return _Prepared(step, batches, not self.dataflow.is_busy, state_bytes)

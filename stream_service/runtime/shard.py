@@ -41,7 +41,7 @@ _WAIT_MS = 5_000
 _SHORT_WAIT_MS = 500
 # Kafka's own tools show only an offset that has been committed in the last few days.
 _RENEW_SECONDS = 3600
-_PURGE_SECONDS = 3
+_CHORES_SECONDS = 3
 # How often idle partitions' watermarks are committed while that closes nothing, or nothing that this shard knows of.
 _IDLE_SECONDS, _IDLE_SECONDS_AMONG_SHARDS = 5, 1
 
@@ -67,6 +67,10 @@ async def run_shard(
         own, all_tasks = assignment.partitions_of(host.worker), await tasks_of(cluster, deployment)
         stop_conditions.check_partitions(deployment, all_tasks)
         tasks = [task for task in all_tasks if task.input.partition in own and task.channel != SINK]
+        if not tasks:
+            # Its partitions are those of a predecessor's source, which had more.
+            await asyncio.sleep(_CHORES_SECONDS)
+            return
         started = await asyncio.to_thread(host.catalog.started_tasks, deployment.application_id)
         positions = await stop_conditions.find_positions(cluster, deployment, tasks, started)
         await stack.enter_async_context(stop_conditions.only_as_owner(writer, deployment, positions))
@@ -86,7 +90,9 @@ async def run_shard(
             stack.callback(reader.close)
         await committer.renew()
         on_ready()
-        await _Loop(cluster, plan, committer, readers, lookups, pauses, len(assignment.workers) == 1).run(started)
+        await _Loop(cluster, plan, committer, readers, lookups, pauses, len(assignment.workers) == 1).run(
+            started, all_tasks
+        )
 
 
 async def _restore(
@@ -143,10 +149,11 @@ class _Loop:
         self._idle = {channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None}
         self._missed = MissedDeletes(cluster, committer, {n.id: n.stream for n in plan.sources if n.stream.key})
         self._clocked_at = dict.fromkeys(self._idle, 0.0)
-        self._took_records_at = self._purged_at = 0.0
+        self._took_records_at = 0.0
         self._purged: dict[TopicPartition, int] = {}
 
-    async def run(self, started: Mapping[str, int]) -> None:
+    async def run(self, started: Mapping[str, int], all_tasks: list[Task]) -> None:
+        """Until a source gains partitions."""
         positions = self._committer.positions
         rebuilding = [task for task, position in positions.items() if position.rebuilding]
         if rebuilding:
@@ -155,8 +162,13 @@ class _Loop:
         await self._retry(started)
         if rebuilding:
             await self._rebuild(rebuilding)
-        while True:
-            await self._turn(self._readers, _SHORT_WAIT_MS if self._idle else _WAIT_MS)
+        while await tasks_of(self._cluster, self._deployment) == all_tasks:
+            chores_at = time.monotonic() + _CHORES_SECONDS
+            while time.monotonic() < chores_at:
+                await self._turn(self._readers, _SHORT_WAIT_MS if self._idle else _WAIT_MS)
+            await self._purge()
+            if time.monotonic() - self._committer.committed_at > _RENEW_SECONDS:
+                await self._committer.renew()
 
     async def _recover(self) -> None:
         """Drains the exchanges' topics, and finishes the work that an earlier shard left."""
@@ -217,11 +229,6 @@ class _Loop:
                 self._took_records_at = self._clocked_at[channel] = now
         await self._run_steps()
         await self._pause_after(await self._missed.mend())
-        if now - committer.committed_at > _RENEW_SECONDS:
-            await committer.renew()
-        if now - self._purged_at > _PURGE_SECONDS:
-            await self._purge()
-            self._purged_at = now
 
     def _is_time_to_advance(self, channel: str, clocks: Mapping[int, int], now: float) -> bool:
         is_due = now - self._clocked_at[channel] > (_IDLE_SECONDS if self._is_alone else _IDLE_SECONDS_AMONG_SHARDS)

@@ -33,7 +33,7 @@ class RowFormat:
             field = headers[str(number)]
             for place, part in enumerate(_varying_parts(values, inner)):
                 field[:, place] = binary.sizes(part)
-                tails.append(part.fill_null(b"") if part.null_count else part)
+                tails.append(binary.filled(part))
             if field.ndim == 1:
                 field[:] = _fixed_values(values)
             if values.null_count:

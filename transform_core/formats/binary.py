@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 Values: TypeAlias = "pa.Array | Sequence[bytes | None]"
 
 _FEW = 100
+_UNCHECKED = pc.TakeOptions(boundscheck=False)
 _NOTHING = pa.scalar(b"", pa.binary())
 
 
@@ -38,8 +40,14 @@ def content(values: pa.Array) -> np.ndarray:
 
 def sizes(values: pa.Array) -> np.ndarray:
     """0 for NULL."""
-    lengths = np.diff(offsets(values))
+    bounds = offsets(values)
+    lengths: np.ndarray = bounds[1:] - bounds[:-1]
     return lengths * is_present(values) if values.null_count else lengths
+
+
+def filled(values: pa.Array, filler: bytes = b"") -> pa.Array:
+    """With this in the place of NULL."""
+    return values.fill_null(_scalar(filler)) if values.null_count else values
 
 
 def is_digits(values: pa.Array) -> bool:
@@ -48,7 +56,7 @@ def is_digits(values: pa.Array) -> bool:
 
 
 def is_present(values: pa.Array) -> np.ndarray:
-    return flags(values.is_valid())
+    return flags(values.is_valid()) if values.null_count else np.ones(len(values), bool)
 
 
 def flags(booleans: pa.Array) -> np.ndarray:
@@ -76,7 +84,8 @@ def spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
         return fixed(items_at(data, starts, f"V{lengths[0]}"))
     bounds = np.zeros(2 * len(starts) + 1, np.int32)
     bounds[1::2], bounds[2::2] = starts, ends
-    return pc.take(between(data, bounds), np.arange(1, 2 * len(starts), 2, dtype=np.int32), boundscheck=False)
+    picks = pa.array(np.arange(1, 2 * len(starts), 2, dtype=np.int32))
+    return pc.call_function("array_take", [between(data, bounds), picks], _UNCHECKED)
 
 
 def only(values: pa.Array, present: pa.Array | np.ndarray) -> pa.Array:
@@ -104,7 +113,8 @@ def items_at(data: np.ndarray, places: np.ndarray, dtype: str | np.dtype) -> np.
 
 def joined(*parts: pa.Array | bytes) -> pa.Array:
     """Row by row. NULL where any part is."""
-    return pc.binary_join_element_wise(*parts, _NOTHING)
+    arguments = [_scalar(part) if isinstance(part, bytes) else part for part in parts]
+    return pc.call_function("binary_join_element_wise", [*arguments, _NOTHING])
 
 
 def grouped(values: pa.Array, bounds: np.ndarray) -> pa.Array:
@@ -117,3 +127,8 @@ def runs(values: pa.Array) -> np.ndarray:
     starts = np.ones(len(values) + 1, bool)
     starts[1:-1] = flags(pc.not_equal(values[1:], values[:-1]))
     return np.flatnonzero(starts)
+
+
+@lru_cache(maxsize=1024)
+def _scalar(constant: bytes) -> pa.Scalar:
+    return pa.scalar(constant, pa.binary())

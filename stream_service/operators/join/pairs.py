@@ -103,8 +103,8 @@ def as_changes(pairs: Pairs, layouts: Sequence[SideLayout], column_count: int) -
         for place, column in zip(layout.places, layout.format.decode(entries, layout.columns_at), strict=False):
             columns[place] = column.take(taken)
         own = pc.binary_slice(entries, MATCHES.size, layout.columns_at)
-        positions.append(own.take(taken).fill_null(provenance.NO_POSITION * layout.width))
-        ids.append(row_ids_of(keys, layout.timed, layout.key_tail).take(taken).fill_null(provenance.NO_ID))
+        positions.append(binary.filled(own.take(taken), provenance.NO_POSITION * layout.width))
+        ids.append(binary.filled(row_ids_of(keys, layout.timed, layout.key_tail).take(taken), provenance.NO_ID))
         partitions[picks >= 0] = partitions_of(keys)[picks[picks >= 0]]
     origins = Provenance(pairs.causes, binary.joined(*positions), provenance.pair_ids(*ids))
     timestamps = provenance.timestamps_of(origins.positions, sum(layout.width for layout in layouts))
