@@ -14,7 +14,7 @@ from batch.files.parquet_file import read_parquet
 from batch.files.source import NOT_UTF8, Chunk, OnNote, Source, ignore
 from transform_core.types import Column
 
-__all__ = ["Chunk", "OnNote", "ignore", "infer_columns", "is_blank", "read_file", "read_lines"]
+__all__ = ["Chunk", "OnNote", "ignore", "infer_columns", "is_empty", "read_file", "read_lines"]
 
 # It starts as JSON does, is empty, or has an object below a bad first line.
 _LOOKS_LIKE_JSON = re.compile(rb'\A\s*(\{|\[\s*[\[\]{"\d]|\Z)|^\{ *"[^"]', re.MULTILINE)
@@ -40,10 +40,15 @@ def read_file(
         note(f"Skipped in {source.label}: {counts}.")
 
 
-def is_blank(path: Path, label: str) -> bool:
-    """Whether the file, unpacked, has nothing but white space."""
-    with Source(path, label).open() as stream:
-        return not any(block.strip() for block in iter(lambda: stream.read(4096), b""))
+def is_empty(path: Path, columns: Sequence[Column], *, null: str | None, label: str) -> bool:
+    """Whether the file has no rows, as a failed export has none. Only JSON's `[]` says that none are meant."""
+    source = Source(path, label)
+    with source.open() as stream:
+        if not any(block.strip() for block in iter(lambda: stream.read(4096), b"")):
+            return True
+    if _form(source) in ("json", "jsonl"):
+        return False
+    return not any(len(chunk.values) for chunk in read_file(path, columns, null=null, label=label))
 
 
 def infer_columns(

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from batch.files import infer_columns, is_blank
+from batch.files import infer_columns, is_empty
 from batch.files.header import folded
 from batch.runs.load import Loaded, LoadMode, load
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import StoredTable
-from stream_service.ingest.inputs import Data, OnProgress, as_file, read_data
+from stream_service.ingest.inputs import Data, File, OnProgress, as_file, read_data
 from stream_service.ingest.threads import cancellable
 from transform_core.errors import BadInput, Refused, nearest
 from transform_core.objects import Table
@@ -35,9 +35,8 @@ async def load_table(
     for batch in (batch for batch in writers if table.id in batch.footprint.replaces):
         way_out = f"Change its sources, which `weir show {batch.name}` names."
         raise Refused(f"a column has one writer, and {batch.name} writes {table.name}.", way_out)
-    if mode == "replace" and (file := as_file(data)) and is_blank(Path(file.path), file.label or str(file.path)):
-        cause = f"{file.label or file.path} is empty, as the output of a failed export is, and would delete every row."
-        raise BadInput(cause, f"To empty {table.name}, load a file that holds [].")
+    if mode == "replace" and (file := as_file(data)):
+        await asyncio.to_thread(_refuse_emptying, table, file, stores)
     updated = (batch.footprint.updates.get(table.id, ()) for batch in writers)
     return await _load(table, data, mode, frozenset().union(*updated), stores, progress)
 
@@ -95,6 +94,13 @@ async def _load(
             session, lambda: load(stores, session, table, label, chunks, mode, left_alone, progress)
         )
     return replace(loaded, notes=(*notes, *loaded.notes))
+
+
+def _refuse_emptying(table: Table, file: File, stores: Stores) -> None:
+    path, label = Path(file.path), file.label or str(file.path)
+    if is_empty(path, table.columns, null=file.null, label=label) and Version.latest(stores.lake, table).files:
+        cause = f"{label} is empty of rows, as the output of a failed export is, and would delete every row."
+        raise BadInput(cause, f"To empty {table.name}, load a file that holds [].")
 
 
 def _key_column(name: str, table: Table) -> str:

@@ -17,8 +17,8 @@ TWO = [(1, "ann", 10), (2, "b,o", None)]
 LOG = "CREATE TABLE log (n INT)"
 
 
-def parquet(rows):
-    pq.write_table(pa.Table.from_pylist(rows), buffer := io.BytesIO())
+def parquet(rows, most=None):
+    pq.write_table(pa.Table.from_pylist(rows)[:most], buffer := io.BytesIO())
     return buffer.getvalue()
 
 
@@ -282,3 +282,18 @@ async def test_a_blank_file_empties_no_table(lake, file, content):
     with pytest.raises(WeirError, match="is empty"):
         await lake.load("t", file("export", content), mode="replace")
     assert tuples(await lake.query("t")) == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["n\n", "Prices\n\nn\n\n", parquet([{"n": 1}], most=0)],
+    ids=["header", "title and header", "parquet"],
+)
+async def test_a_file_with_columns_and_no_rows_empties_no_table(lake, cli, file, content):
+    await lake.load("t", file("t.csv", "n\n1\n"), create=True)
+    replace = ("load", "t", file("export", content).name, "--mode", "replace")
+    refused = await cli(*replace)
+    assert (refused.code, "load a file that holds []" in refused.err) == (1, True)
+    assert tuples(await lake.query("t")) == [(1,)]
+    await lake.load("t", file("none", "[]"), mode="replace")
+    assert ((await cli(*replace)).code, tuples(await lake.query("t"))) == (0, [])
