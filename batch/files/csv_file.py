@@ -20,7 +20,7 @@ from batch.files.source import Chunk, Source, batched
 from transform_core.limits import RECORD_BYTES
 from transform_core.types import Column, Kind
 
-_TOTAL = re.compile(r"[,;\t| ]*(grand |sub)?totals?:?[,;\t|]", re.IGNORECASE)
+_TOTAL = re.compile(r'(?:""|[,;\t| ])*(?P<quote>"?)(grand |sub)?totals?:?(?P=quote)[,;\t|]', re.IGNORECASE)
 
 
 def read_csv(source: Source, columns: Sequence[Column], null: str | None) -> Iterator[Chunk]:
@@ -81,6 +81,7 @@ def _records(source: Source, separator: str, header_line: int, names: list[str])
     named = filled_width(names)
     before, after = f" {separator}", f"{separator} "
     number, last = header_line, (0, "")
+    first, are_others_quoted = "", True
     try:
         for cells in csv.reader(taking(), delimiter=separator, skipinitialspace=True, strict=True):
             text = "".join(taken).rstrip("\r\n")
@@ -96,6 +97,8 @@ def _records(source: Source, separator: str, header_line: int, names: list[str])
                     if len(cells) < named or not text.endswith(separator * spare):
                         raise ragged(source, number, named, len(cells), text, separator)
                     text = text[:-spare] if spare > 0 else text + separator * -spare
+                first = first or text
+                are_others_quoted = are_others_quoted and last[1].lstrip(separator)[:1] in ("", '"')
                 yield (last := (number, text))
             elif number > header_line:
                 skipped["repeated header" if cells == names else "empty row"] += 1
@@ -109,9 +112,15 @@ def _records(source: Source, separator: str, header_line: int, names: list[str])
         raise source.error(
             number, f"{cause}.", 'End a quoted value with ", and write a quote inside it as "".'
         ) from None
-    if last[0] > header_line + 1 and _TOTAL.match(last[1]):
-        raise source.error(
-            last[0],
-            f"the last row looks like a total: {last[1][:60]!r}.",
-            "Remove it or, if it is data, put quotes around that word.",
-        )
+    if last[0] > header_line + 1 and (remedy := _doubt_of_total(first, last[1], are_others_quoted)):
+        cause = f"the last row looks like a total: {last[1][:60]!r}."
+        raise source.error(last[0], cause, f"Remove it or, if it is data, {remedy}.")
+
+
+def _doubt_of_total(first: str, last: str, are_others_quoted: bool) -> str | None:
+    """If the last row may be a total, how to show that it isn't. Quotes show nothing where every row starts so."""
+    if not (total := _TOTAL.match(last)):
+        return None
+    if are_others_quoted and not _TOTAL.match(first):
+        return "make it the first row"
+    return None if total["quote"] else "put quotes around that word"

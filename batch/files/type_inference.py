@@ -36,6 +36,8 @@ class Evidence:
         self._doubt: tuple[int, str, str] | None = None
         self._whole = self._scale = 0
         self._beyond_bigint = self._beyond_double = self._floating = self._not_finite = False
+        # `12E3` is a code, unless some cell of its column is more than digits around an E.
+        self._has_code = self._rules_out_codes = False
 
     def add_cells(self, cells: pa.Array, lines: Sequence[int]) -> None:
         if Kind.VARCHAR in self.kinds:
@@ -44,6 +46,9 @@ class Evidence:
         integers, rest = _split(cells.unique().drop_null(), r"0|-?[1-9]\d*")
         self.add_numbers(integers)
         markers, rest = _split(rest, r"NA|#?N/A|NULL|\\N")
+        codes, others = _split(rest, r"\d+e\d+")
+        self._has_code |= len(codes) > 0
+        self._rules_out_codes |= len(_split(pa.concat_arrays([integers, others]), r"\d*")[1]) > 0
         if len(markers):
             way_out = f"If it means no value, pass --null '{markers[0]}', and use no other marker in the file."
             self._suspect(cells, lines, markers[0].as_py(), "looks like a null marker", way_out)
@@ -117,6 +122,8 @@ class Evidence:
             return types.TIMESTAMP
         if self.kinds != {Kind.DECIMAL}:
             return Type(kind=min(self.kinds)) if len(self.kinds) == 1 else types.VARCHAR
+        if self._has_code and not self._rules_out_codes:
+            return types.VARCHAR
         if (self._floating or self._not_finite) and not self._beyond_double:
             return types.DOUBLE
         if not self._scale and not self._beyond_bigint and not self._not_finite:

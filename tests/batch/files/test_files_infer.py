@@ -48,7 +48,12 @@ def infer(tmp_path):
         ("12345678901234.56", "DECIMAL(18,2)"),
         ("0.30000000000000004|1", "DOUBLE"),
         ("0.1234567890123456789012", "DECIMAL(38,22)"),
-        ("1e3|2", "DOUBLE"),
+        ("12E3|45E1", "VARCHAR"),
+        ("1e3|2|", "VARCHAR"),
+        ("1e3|2.5", "DOUBLE"),
+        ("1e3|-2", "DOUBLE"),
+        ("1e3|1e-3", "DOUBLE"),
+        ("1E+3|2", "DOUBLE"),
         ("NaN|2.5", "DOUBLE"),
         ("NaN|9007199254740993", "VARCHAR"),
         ("1e999", "VARCHAR"),
@@ -206,3 +211,19 @@ def test_refusals(infer, content, expected):
     with pytest.raises(BadInput) as caught:
         infer(content)
     assert str(caught.value).startswith(expected)
+
+
+@pytest.mark.parametrize("row", ['"{}","{}"\n', '"{}",{}\n', '"","{}","{}"\n'])
+def test_quotes_that_every_row_has_do_not_make_a_total_data(infer, row):
+    header = '"note",' * row.startswith('""') + '"item","n"\n'
+    a, b, total = row.format("a", 1), row.format("b", 2), row.format("Total", 3)
+    with pytest.raises(BadInput, match=r"(?s)f:4: the last row looks like a total.*make it the first row"):
+        infer(header + a + b + total)
+    for rows in (a + b, total + a + b, total + a + total):
+        assert infer(header + rows).endswith("item VARCHAR, n BIGINT")
+
+
+def test_quotes_that_other_rows_lack_make_a_total_data(infer):
+    with pytest.raises(BadInput, match="put quotes around that word"):
+        infer('item,n\n"a, b",1\nc,2\nTotal,3\n')
+    assert infer('item,n\n"a, b",1\nc,2\n"Total",3\n') == "item VARCHAR, n BIGINT"
