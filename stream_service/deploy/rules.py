@@ -172,8 +172,9 @@ def changed_settings(old: DataObject, new: DataObject) -> dict[str, str]:
         return written_settings(each) | units | {"key": ", ".join(each.key) or "none", "name": each.name}
 
     before, after = settings(old), settings(new)
+    unset = dict.fromkeys(before | after, "the default") | {"retention": "keeping records for good"}
     return {
-        name: f"its {name} would change from {before.get(name, 'the default')} to {after.get(name, 'the default')}"
+        name: f"its {name} would change from {before.get(name, unset[name])} to {after.get(name, unset[name])}"
         for name in before | after
         if before.get(name) != after.get(name)
     }

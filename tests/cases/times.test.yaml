@@ -65,6 +65,14 @@
   given: [{t: [{ts: "2031-01-15T10:00:00Z"}]}]
   expect: {o: [{key: 1, instant: 19, wall: 1}]}
 
+- name: a local time has no zone to write
+  sql: |
+    CREATE STREAM s (ts TIMESTAMP);
+    CREATE STREAM o AS SELECT STRFTIME(ts AT TIME ZONE 'Europe/Paris', '%H:%M %z %Z') AS wall,
+      STRFTIME(ts, '%H:%M %z %Z') AS instant FROM s
+  given: [{s: [{ts: "2031-01-15T04:00:00Z"}]}]
+  expect: {o: [{wall: "05:00 +00 ", instant: "04:00 +00 UTC"}]}
+
 - name: a zone's abbreviation in text is a fixed offset, and a problem if it names several
   sql: |
     CREATE STREAM s (t VARCHAR);

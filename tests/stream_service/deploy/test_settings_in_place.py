@@ -50,8 +50,9 @@ async def test_retention_changes_on_a_source_and_on_a_derived_stream(weir):
 
     planned = {row["name"]: row["detail"] for row in await weir.deploy(sql=changed, plan=True) if row["detail"]}
     assert planned == {
-        "numbers": "its retention would change from '1 week' to the default",
-        "copied": "its retention would change from the default to '30 days', and Kafka would delete older records",
+        "numbers": "its retention would change from '1 week' to keeping records for good",
+        "copied": "its retention would change from keeping records for good to '30 days', "
+        "and Kafka would delete older records",
     }
     await until_retention(kafka, "numbers", 7 * DAY_MS)
     await weir.deploy(sql=changed)
