@@ -245,11 +245,13 @@ class Workspace:
             async for rows in query.follow(found, changes, cluster):
                 yield rows
 
-    async def problems(self, transform: str, *, latest: int | None = None) -> Result:
-        """With `latest`, older ones than that many may be left out."""
-        deployment = problems.last_deployed(transform, self._visible())
+    async def problems(self, transform: str, *, latest: int | None = None, earlier: bool = False) -> Result:
+        """With `latest`, older ones than that many may be left out. `earlier` adds those of earlier deployments."""
+        deployment = problems.last_deployed(transform, visible := self._visible())
         async with self._cluster() as cluster:
-            return await problems.read_problems(deployment, latest, self._catalog, cluster, self._progress)
+            return await problems.list_problems(
+                deployment, earlier, latest, visible, self._catalog, cluster, self._progress
+            )
 
     async def retry(self, transform: str) -> Retried:
         """Evaluates its problem records again, apart from those whose keys have changed since."""

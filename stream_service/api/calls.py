@@ -43,8 +43,8 @@ async def preview(workspace: Workspace, inputs: Sequence[Mapping[str, Any]], lim
     return encode({"rows": rows(found.rows, limit), "problems": rows(found.problems, limit)})
 
 
-async def problems(workspace: Workspace, name: str, limit: int) -> bytes:
-    found = await workspace.problems(name, latest=limit + 1)
+async def problems(workspace: Workspace, name: str, limit: int, earlier: bool) -> bytes:
+    found = await workspace.problems(name, latest=limit + 1, earlier=earlier)
     return encode(rows(found.take(range(len(found))[::-1]), limit))
 
 

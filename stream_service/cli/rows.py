@@ -88,6 +88,7 @@ def problems(
     retry: Annotated[
         bool, typer.Option("--retry", help="First evaluate them again, unless a key has changed.")
     ] = False,
+    earlier: Annotated[bool, typer.Option("--all", help="Also list those of its earlier deployments.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Print the records that a transform set aside, and why."""
@@ -95,5 +96,6 @@ def problems(
         done = in_workspace(lambda workspace: workspace.retry(transform))
         skipped = f" Skipped {done.outdated:,}, whose keys have changed since." if done.outdated else ""
         say(f"Retried {done.retried:,} record(s), of which {done.failed_again:,} failed again.{skipped}")
-    result = in_workspace(lambda workspace: workspace.problems(transform))
-    print_rows(result.only("topic", "partition", "offset", "reason", "value") if form == Format.TABLE else result, form)
+    result = in_workspace(lambda workspace: workspace.problems(transform, earlier=earlier))
+    shown = [*["deployed"] * earlier, "topic", "partition", "offset", "reason", "value"]
+    print_rows(result.only(*shown) if form == Format.TABLE else result, form)

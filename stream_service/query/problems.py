@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+import pyarrow as pa
 from aiokafka.structs import TopicPartition
 
 from stream_service.catalog.catalog import Catalog
@@ -22,6 +23,7 @@ from stream_service.streaming.contents import Contents
 from stream_service.streaming.records import PROBLEMS, source_channel
 from transform_core.objects import Stream
 from transform_core.result import Result
+from transform_core.types import VARCHAR, Column
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,48 @@ def last_deployed(name: str, snapshot: Snapshot) -> Deployment:
     return retired[-1] if retired else snapshot.deployment(name)
 
 
-async def read_problems(
+async def list_problems(
+    deployment: Deployment,
+    earlier: bool,
+    latest: int | None,
+    visible: Snapshot,
+    catalog: Catalog,
+    cluster: Cluster,
+    progress: OnProgress,
+) -> Result:
+    """The deployment's own. Those of the ones before it come first if `earlier`, and otherwise get a note."""
+    before = _predecessors(deployment, visible)
+    existing = await cluster.topics(old.topic(PROBLEMS) for old in before)
+    found = [
+        (old, await _read_problems(old, latest if earlier else 1, catalog, cluster, progress))
+        for old in before
+        if old.topic(PROBLEMS) in existing
+    ]
+    own = await _read_problems(deployment, latest, catalog, cluster, progress)
+    if earlier:
+        tables = [
+            rows.table.append_column("deployed", pa.repeat(f"{each.deployed_at:%Y-%m-%dT%H:%M:%SZ}", len(rows)))
+            for each, rows in (*found, (deployment, own))
+        ]
+        return Result.of_tables((*own.columns, Column(name="deployed", type=VARCHAR)), tables)
+    if count := sum(len(rows) > 0 for _, rows in found):
+        command = f"weir problems {deployment.name} --all"
+        return own.noting(f"{count} earlier deployment(s) have problem records too. `{command}` lists them.")
+    return own
+
+
+def _predecessors(deployment: Deployment, visible: Snapshot) -> list[Deployment]:
+    """Those that had its name or its target, oldest first. Of those that share a problem topic, only the last."""
+    own = deployment.transform
+    last = {
+        old.application_id: old
+        for old in visible.deployments[: visible.deployments.index(deployment)]
+        if old.transform.id == own.id or old.transform.target.id == own.target.id
+    }
+    return [old for old in last.values() if old.application_id != deployment.application_id]
+
+
+async def _read_problems(
     deployment: Deployment, latest: int | None, catalog: Catalog, cluster: Cluster, progress: OnProgress
 ) -> Result:
     """Without those that a retry has dealt with. With `latest`, older ones than that many may be left out."""

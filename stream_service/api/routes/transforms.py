@@ -53,9 +53,9 @@ async def resume(caller: Writer, name: str, skip: bool = False) -> schemas.Done:
 
 
 @router.get("/transforms/{name:path}/problems", response_model=schemas.Rows)
-async def problems(caller: Reader, name: str, limit: schemas.Limit = 100) -> Answer:
-    """The latest problem records, the last first."""
-    return Answer(await caller.ask_within_limits(partial(calls.problems, name=name, limit=limit)))
+async def problems(caller: Reader, name: str, limit: schemas.Limit = 100, earlier: bool = False) -> Answer:
+    """The latest problem records, the last first. `earlier` adds those of earlier deployments."""
+    return Answer(await caller.ask_within_limits(partial(calls.problems, name=name, limit=limit, earlier=earlier)))
 
 
 @router.post("/transforms/{name:path}/problems/retry")
