@@ -270,7 +270,7 @@ class Workspace:
         if version is not None:
             return [show.earlier_version(name, version, self._visible())]
         async with self._cluster_if_any() as cluster:
-            return await show.show(name, self._visible(), cluster, self._stores)
+            return await show.show(name, self._visible(), self._catalog, cluster, self._stores)
 
     async def graph(self, name: str | None = None) -> str:
         """In Mermaid: a batch transform's nodes, what surrounds another name, or the whole workspace."""
@@ -298,8 +298,8 @@ class Workspace:
         if isinstance(found := self._visible().transform(transform), BatchVersion):
             lifecycle.set_batch_state(self._catalog, found.name, "active")
             return []
-        async with self._cluster() if skip else nullcontext() as cluster:
-            return await lifecycle.resume(self._catalog, cluster, self.settings, found.name)
+        async with self._cluster() if skip else self._cluster_if_any() as cluster:
+            return await lifecycle.resume(self._catalog, cluster, self.settings, found.name, skip)
 
     async def delete(self, transform: str) -> None:
         """Its target, its problem records and its runs stay."""

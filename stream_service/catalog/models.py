@@ -31,6 +31,8 @@ class StoredStream(Frozen):
     topic_id: str | None = None
     # The topic that marks this one as the workspace's target.
     claim: str | None = None
+    # Whether it had `adopt = true` before it was last changed. Others' rows outlast the setting.
+    had_adopt: bool = False
 
     def owns(self, topic_id: str) -> bool:
         """Whether Weir created the topic with this id, and not only an earlier one of its name."""
@@ -46,6 +48,8 @@ class StoredTable(Frozen):
     # These tell whose the Delta table is: see `Claim`.
     token: str = ""
     adopted: str = ""
+    # As for a stream.
+    had_adopt: bool = False
 
     @property
     def claim(self) -> Claim:

@@ -73,6 +73,10 @@ class Snapshot:
     def writer_of(self, target: DataObject) -> Deployment | None:
         return next((d for d in self.live.values() if d.transform.target.id == target.id), None)
 
+    def was_ever_adopted(self, target: DataObject) -> bool:
+        stored = self.stored.get(target.id) or self.stored_tables.get(target.id)
+        return stored is not None and (stored.had_adopt or self.objects[target.id].adopt)
+
     def readers(self, source: DataObject) -> list[str]:
         return [each.name for each in self.transforms.values() if source.id in each.footprint.reads]
 

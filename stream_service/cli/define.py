@@ -107,7 +107,8 @@ def deploy(
         bool, typer.Option("--rebuild", help="Replace a transform, rereading its sources and writing the differences.")
     ] = False,
     drop_expired: Annotated[
-        bool, typer.Option("--drop-expired", help="Let --rebuild delete the rows whose source records have expired.")
+        bool,
+        typer.Option("--drop-expired", help="Let --rebuild delete rows whose records have expired, and others' rows."),
     ] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:

@@ -38,6 +38,8 @@ def table_changes(changes: Changes, snapshot: Snapshot, access: Access, stores: 
             table=table, created_files=not (version and version.delta), token=secrets.token_hex(8)
         )
         entry = entry.model_copy(update={"table": table, "derived": table.id in changes.derived})
+        if old and old.table != table:
+            entry = entry.model_copy(update={"had_adopt": snapshot.was_ever_adopted(table)})
         if version and version.delta and not entry.claim.created(version):
             entry = entry.model_copy(update={"adopted": version.mark[0] if table.adopt else ""})
             if adoption := _adopt(version, old, entry, access, stores):
@@ -88,7 +90,7 @@ def _unwritable_targets(changes: Changes, entries: dict[str, StoredTable], store
             if name in streamed and table.key and not table.adopt and holds_rows_of_no_stream(version):
                 raise Refused(
                     f"{table.name} holds rows that no streaming transform wrote. This one would overwrite or delete "
-                    "those with its own keys, and --rebuild deletes all the others.",
+                    "those with its own keys, and --rebuild --drop-expired deletes all the others.",
                     f"Write to a new table or, if that is meant, give {table.name} `WITH (adopt = true)`.",
                 )
         except Refused as error:

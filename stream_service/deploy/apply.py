@@ -33,6 +33,7 @@ from stream_service.kafka.protocol import Config
 from stream_service.kafka.sink import drain
 from stream_service.kafka.tasks import fence_tasks
 from stream_service.kafka.topics import all_topics, internal_topics, stream_config
+from stream_service.kafka.ways_out import create_again
 from stream_service.settings import Settings
 from stream_service.streaming.plan import plan_transform
 from stream_service.streaming.records import PROBLEMS, TARGET, source_channel
@@ -113,7 +114,9 @@ async def _streams(changes: Changes, stored: Mapping[str, StoredStream], topics:
     existing = {name: topics.found.get(each.stream.topic) for name, each in stored.items()}
     missing = [stored[name].stream for name, found in existing.items() if found is None]
     for stream in (stream for stream in missing if stream.id not in targets | new_streams):
-        raise Unavailable(f"the topic {stream.topic} no longer exists.", "Check WEIR_KAFKA, or create the topic again.")
+        raise Unavailable(
+            f"the topic {stream.topic} no longer exists.", f"Check WEIR_KAFKA. {create_again(stream.topic)}"
+        )
     counts = _partition_counts(changes, missing, {name: found.partitions for name, found in existing.items() if found})
     entries = []
     for name, entry in stored.items():

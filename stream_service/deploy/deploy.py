@@ -11,7 +11,7 @@ from batch.stores.stores import Stores
 from stream_service.catalog.access import Access
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.snapshot import Snapshot
-from stream_service.deploy import targets
+from stream_service.deploy import redeployed, targets
 from stream_service.deploy.access_rules import check_project, refuse_adoption, refuse_clashes, refuse_shared_settings
 from stream_service.deploy.adoption import table_changes
 from stream_service.deploy.apply import apply
@@ -38,7 +38,7 @@ from transform_core.syntax.source import Source
 class Flags:
     how: Succession = None
     dry_run: bool = False
-    # Whether a rebuild may delete the rows whose source records have expired.
+    # Whether a rebuild may delete the rows whose source records have expired, or that never had any.
     drop_expired: bool = False
 
 
@@ -63,7 +63,9 @@ async def deploy(
     how, stores = flags.how, settings.stores
     snapshot, project, changes = _decide(sources, how, access, catalog, settings)
     _refuse(_refusals(changes, how, set()))
-    connects = _needs_kafka(changes, how, snapshot) and (not flags.dry_run or Connection.exists(settings))
+    needs_kafka = _needs_kafka(changes, how, snapshot)
+    looks = (needs_kafka or changes.redeployed_streams) and Connection.exists(settings)
+    connects = looks or (needs_kafka and not flags.dry_run)
     connection = Connection.find(settings) if connects else None
     async with (
         nullcontext() if flags.dry_run else catalog.lock(),
@@ -72,10 +74,12 @@ async def deploy(
         if catalog.snapshot().revision != snapshot.revision:
             snapshot, project, changes = _decide(sources, how, access, catalog, settings)
         await refuse_adoption(project, access, snapshot.within(access), cluster, settings)
+        missing = await redeployed.missing_sources(changes, snapshot, cluster) if cluster else []
         if cluster and how == "rebuild":
             changes.replace(await refills(changes, cluster, stores, flags.drop_expired))
         if cluster:
             await _check_targets(changes, flags, snapshot, catalog.identity, cluster, stores, progress)
+            changes.warnings += await redeployed.retention_warnings(changes, snapshot, cluster)
         else:
             _refuse(_refusals(changes, how, {new.transform.id for new in changes.transforms}))
         retentions = await retentions_to_set(changes, snapshot, cluster) if cluster else {}
@@ -83,12 +87,14 @@ async def deploy(
         adopted = tables.adoptions | (await adopted_topics(changes, cluster) if cluster else {})
         entries = entries_of(changes, tables, snapshot)
         if not flags.dry_run and cluster:
+            entries += await redeployed.create_topics(missing, snapshot, cluster)
+        if not flags.dry_run and cluster and _needs_kafka(changes, how, snapshot):
             await apply(changes, how, entries, retentions, snapshot, catalog, cluster, settings)
         elif not flags.dry_run and _needs_kafka(changes, how, snapshot):
             raise Refused("the catalog changed while this command ran, so nothing was done.", "Run it again.")
         elif not flags.dry_run and entries:
             await asyncio.to_thread(catalog.commit, snapshot, entries)
-    return report(changes, how, snapshot, adopted)
+    return report(changes, how, snapshot, adopted, missing)
 
 
 def _needs_kafka(changes: Changes, how: Succession, snapshot: Snapshot) -> bool:
@@ -116,7 +122,7 @@ async def _check_targets(
             await require_filled_sources(new, snapshot, cluster)
             # Counting rereads the sources, which is wasted on one who has agreed to any number.
             if (flags.dry_run or not flags.drop_expired) and (
-                loss := await expired_rows(new, cluster, stores, progress)
+                loss := await expired_rows(new, snapshot, cluster, stores, progress)
             ):
                 (changes.warnings if flags.drop_expired else errors).append(loss)
     _refuse(errors)

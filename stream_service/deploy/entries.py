@@ -20,7 +20,8 @@ def entries_of(changes: Changes, tables: TableChanges, snapshot: Snapshot) -> li
     entries: list[Entry] = [*(each for each in transforms if not before.has(each)), *tables.entries.values()]
     for each in changes.extended:
         if not isinstance(each, Table):
-            entries.append(snapshot.stored[each.id].model_copy(update={"stream": each}))
+            update = {"stream": each, "had_adopt": snapshot.was_ever_adopted(each)}
+            entries.append(snapshot.stored[each.id].model_copy(update=update))
     for plan in changes.batches:
         old, now = snapshot.batches.get(plan.transform.id), datetime.now(UTC)
         entries += [old.model_copy(update={"state": "retired"})] if old else []

@@ -1,4 +1,4 @@
-"""A rebuild can't write a row again once its source records have expired. This counts those rows."""
+"""Counts the rows that a rebuild can't write again: their source records have expired, or they never had any."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from typing import Any
 
 from aiokafka.structs import TopicPartition
 
+from batch.stores.delta import Version
 from batch.stores.stores import Stores
 from stream_service.catalog.models import Deployment
 from stream_service.catalog.snapshot import Snapshot
@@ -23,6 +24,7 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_range, read_topic
 from stream_service.kafka.rebuild import read_target
 from stream_service.kafka.tasks import is_rebuilding, progress_of
+from stream_service.kafka.ways_out import keep_or_drop
 from stream_service.streaming.elect import Elect
 from stream_service.streaming.plan import Plan
 from stream_service.streaming.records import TARGET
@@ -38,40 +40,58 @@ OnProgress = Callable[[str, float], None]
 Ranges = Mapping[TopicPartition, tuple[int, int]]
 
 
-async def expired_rows(new: NewTransform, cluster: Cluster, stores: Stores, progress: OnProgress) -> Refused | None:
+async def expired_rows(
+    new: NewTransform, snapshot: Snapshot, cluster: Cluster, stores: Stores, progress: OnProgress
+) -> Refused | None:
     """What rebuilding would lose, if anything."""
-    old, target = new.predecessor, new.transform.target
-    if old is None or not target.key or old.transform.target.id != target.id:
+    old, target = new.predecessor, new.transform.table or new.transform.target
+    if old is None or not target.key:
         return None
     lost, sources = await cluster.lost(old.topic_ids), old.transform.source_topics
-    if not old.transform.table and target.topic in lost:
-        return None
+    is_adopted = target.adopt or snapshot.was_ever_adopted(target)
+    is_same_target = old.transform.target.id == target.id and bool(old.transform.table or old.topic(TARGET) not in lost)
 
     async def read_so_far() -> Ranges:
         tasks = (each for each in await progress_of(cluster, old) if each.task.input.topic in sources - lost.keys())
         return {each.task.input: (old.starts.get(each.task.name, 0), each.position.offset) for each in tasks}
 
-    read = await read_so_far()
-    earliest = await cluster.earliest(list(read))
-    gone = {each.topic for each, (start, _) in read.items() if earliest[each] > start} | (sources & lost.keys())
-    if not gone:
+    gone: set[str] = set()
+    if is_same_target:
+        read = await read_so_far()
+        earliest = await cluster.earliest(list(read))
+        gone = {each.topic for each, (start, _) in read.items() if earliest[each] > start} | (sources & lost.keys())
+    if not (gone or is_adopted) or not (
+        writer := old if is_same_target else await _in_new_target(new, cluster, stores)
+    ):
         return None
 
-    # The old statement, over what is left of what it has read, shows the rows that only expiry would change.
-    by_value = False
-    if sources == new.transform.source_topics and sources.isdisjoint(lost) and not await is_rebuilding(cluster, old):
+    # The old statement, over what is left of what it has read, shows the rows that no change of statement explains.
+    by_value, has_same_input = False, not gone or sources == new.transform.source_topics
+    if is_same_target and has_same_input and sources.isdisjoint(lost) and not await is_rebuilding(cluster, old):
         plan = old.plan()
-        by_value = _expiry_changes_values(plan)
+        by_value = bool(gone) and _expiry_changes_values(plan)
         missing, total = await _compare(old, plan, read_so_far, by_value, cluster, stores, progress)
     else:
         whole = partial(_whole, cluster, new.transform.sources)
-        missing, total = await _compare(old, new.plan, whole, by_value, cluster, stores, progress)
+        missing, total = await _compare(writer, new.plan, whole, by_value, cluster, stores, progress)
+    reasons = [f"their records have expired from {' and '.join(sorted(gone))}"] * bool(gone)
+    reasons += [f"no source record gives them, and they may be others', since {target.name} was adopted"] * is_adopted
     cause = (
         f"--rebuild would {'delete or change' if by_value else 'delete'} {missing:,} of the {total:,} row(s) in "
-        f"{target.name}: their records have expired from {' and '.join(sorted(gone))}."
+        f"{target.name}: {'either ' * (len(reasons) > 1)}{', or '.join(reasons)}."
     )
-    way_out = "To keep them, give it a target of another name. To lose them, deploy its file with --drop-expired too."
-    return Refused(cause, way_out, new.place) if missing else None
+    return Refused(cause, keep_or_drop("To lose them,"), new.place) if missing else None
+
+
+async def _in_new_target(new: NewTransform, cluster: Cluster, stores: Stores) -> Deployment | None:
+    """The predecessor, as if it wrote where its successor will. None if nothing is there."""
+    assert new.predecessor
+    if table := new.transform.table:
+        partitions = int(bool(Version.latest(stores.lake, table).files))
+    else:
+        partitions = sum((await cluster.partitions([new.transform.target.topic])).values())
+    update = {"transform": new.transform, "partitions": {TARGET: partitions}}
+    return new.predecessor.model_copy(update=update) if partitions else None
 
 
 async def require_filled_sources(new: NewTransform, snapshot: Snapshot, cluster: Cluster) -> None:
@@ -140,14 +160,15 @@ async def _compare(
                 # A row that came and went didn't expire, though the target may not have seen it go yet.
                 given.write({key: digest for key, digest in digests.items() if digest})
 
-        for looked_up in (each for each in transform.lookups if isinstance(each, Stream)):
+        existing = await cluster.topics(stream.topic for stream in transform.streams_read)
+        for looked_up in (each for each in transform.lookups if isinstance(each, Stream) and each.topic in existing):
             async for records, _ in read_topic(cluster, looked_up.topic):
                 simulation.look_up(looked_up.id, records)
         for done, (partition, (start, end)) in enumerate(ranges.items()):
             async for records in read_range(cluster, partition, start, end):
                 await off_loop(simulation.feed, sources[partition.topic], records)
                 await off_loop(collect)
-                progress("Counting rows of expired records", (done + records.end / end) / len(ranges))
+                progress("Counting the rows that a rebuild would lose", (done + records.end / end) / len(ranges))
         await off_loop(simulation.finish)
         await off_loop(collect)
         counted: tuple[int, int] = await off_loop(_count_missing, present, given, by_value)

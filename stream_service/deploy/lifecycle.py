@@ -15,6 +15,7 @@ from stream_service.kafka.claims import is_claimed_by_others
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.sink import drain
 from stream_service.kafka.tasks import fence_tasks
+from stream_service.kafka.topic_checks import TopicFault, check_ids, check_policies
 from stream_service.kafka.topics import internal_topics
 from stream_service.settings import Settings
 from stream_service.streaming.records import POSITIONS, PROBLEMS, SINK
@@ -34,12 +35,14 @@ async def halt(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
     return deployment
 
 
-async def resume(catalog: Catalog, cluster: Cluster | None, settings: Settings, name: str) -> list[str]:
-    """With a cluster, first skips what stopped it, and says what that was."""
-    if cluster:
+async def resume(catalog: Catalog, cluster: Cluster | None, settings: Settings, name: str, skips: bool) -> list[str]:
+    """If it `skips` what stopped it, this says what that was. No cluster means none is running."""
+    if cluster and skips:
         await upgrade(catalog, cluster, settings)
     deployment = catalog.snapshot().deployment(name)
-    update, skipped = await skip(catalog, cluster, deployment) if cluster else ({}, [])
+    if cluster and not skips:
+        await _require_topics(catalog, cluster, deployment)
+    update, skipped = await skip(catalog, cluster, deployment) if cluster and skips else ({}, [])
     update |= {"state": "active", "halt": None}
     await asyncio.to_thread(catalog.update, deployment.id, lambda old: old.model_copy(update=update))
     return skipped
@@ -87,6 +90,15 @@ async def clear_away(cluster: Cluster, retired: Deployment) -> None:
     """Its problem records and position stay until its target is dropped, and so does what a successor resumes."""
     kept = {retired.topic(channel) for channel in (PROBLEMS, POSITIONS, SINK)}
     await cluster.delete([topic for topic in internal_topics(retired) if topic not in kept])
+
+
+async def _require_topics(catalog: Catalog, cluster: Cluster, deployment: Deployment) -> None:
+    """Refuses to resume a transform that its topics would stop again at once."""
+    try:
+        await check_ids(cluster, deployment, catalog)
+        await check_policies(cluster, deployment)
+    except TopicFault as fault:
+        raise Refused(f"{deployment.name} can't go on: {fault.cause}", fault.way_out) from None
 
 
 async def _is_weirs_alone(stored: StoredStream, cluster: Cluster, catalog: Catalog) -> bool:

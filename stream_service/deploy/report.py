@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from stream_service.catalog.snapshot import Snapshot
@@ -19,9 +19,12 @@ from transform_core.types import VARCHAR
 _COLUMNS = dict.fromkeys(("action", "kind", "name", "detail"), VARCHAR)
 
 
-def report(changes: Changes, how: Succession, snapshot: Snapshot, adopted: Mapping[str, str]) -> Result:
-    """`adopted` says, by id, what an object takes over."""
+def report(
+    changes: Changes, how: Succession, snapshot: Snapshot, adopted: Mapping[str, str], missing: Sequence[Stream] = ()
+) -> Result:
+    """`adopted` says, by id, what an object takes over. The `missing` streams get their topics again."""
     rows = [("create", each.kind, each.name, adopted.get(each.id) or each.summary) for each in changes.created]
+    rows += [("create", "topic", each.topic, f"{each.name}'s topic is missing, and starts empty") for each in missing]
     for each in changes.extended:
         altered = _altered(snapshot.objects[each.id], each, adopted.get(each.id))
         rows += [(action, each.kind, each.name, detail) for action, detail in altered]

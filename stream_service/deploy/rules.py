@@ -46,6 +46,10 @@ class Changes:
     def new_streams(self) -> list[Stream]:
         return [each for each in self.created if isinstance(each, Stream)]
 
+    @property
+    def redeployed_streams(self) -> list[Stream]:
+        return [each for each in (*self.extended, *self.unchanged) if isinstance(each, Stream)]
+
 
 def decide(project: Project, snapshot: Snapshot) -> Changes:
     """Raises every error at once. Whether a successor may take over is `check_succession`'s to say."""

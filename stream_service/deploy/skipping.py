@@ -13,7 +13,7 @@ from stream_service.kafka.positions import commit_position, read_positions
 from stream_service.kafka.tasks import fence_tasks, start_of, tasks_of
 from stream_service.kafka.topic_checks import loss_of
 from stream_service.kafka.topics import internal_topics
-from stream_service.kafka.ways_out import can_go_on_without, can_skip, read_topics, start_again
+from stream_service.kafka.ways_out import can_go_on_without, can_skip, read_topics, start_again, unread
 from stream_service.kafka.writer import Writer
 from stream_service.streaming.records import POSITIONS, PROBLEMS, SINK
 from transform_core.errors import Refused
@@ -32,6 +32,7 @@ async def skip(catalog: Catalog, cluster: Cluster, old: Deployment) -> tuple[Upd
         raise Refused(fault.cause, fault.way_out)
     update = await _with_new_topics(cluster, old, lost)
     skipped = [f"The topic {topic} is a new one." for topic in lost]
+    skipped += [unread(topic) for topic in lost if topic in old.transform.source_topics]
     skipped += await _move_positions(catalog, cluster, old, old.model_copy(update=update), lost)
     if old.secret_fingerprints and not old.stateful:
         update["secret_fingerprints"] = {}

@@ -32,7 +32,7 @@ async def check_topic(new: NewTransform, how: Succession, snapshot: Snapshot, wo
     stored = snapshot.stored.get(target.id)
     way_out = (
         f"Name another topic, in WITH (topic = '…'). To write to this one all the same, give {target.name} the setting "
-        f"adopt = true{', and know that --rebuild deletes the rows of others' if target.key else ''}."
+        f"adopt = true{', and know that it overwrites the rows that have its keys' if target.key else ''}."
     )
     if await is_claimed_by_others(cluster, found.id, workspace, stored.claim if stored else None):
         raise Refused(f"the topic {target.topic} is a target in another workspace.", way_out, new.place)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 
 from stream_service.catalog.catalog import Catalog
-from stream_service.catalog.models import Deployment
+from stream_service.catalog.models import Deployment, Halt, StoredStream
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster, Topic
 from stream_service.kafka.reader import holds_records
 from stream_service.kafka.topics import compacted_topics
-from stream_service.kafka.ways_out import read_topics, start_again, way_on
+from stream_service.kafka.ways_out import create_again, read_topics, start_again, unread, way_on
 from stream_service.streaming.records import TARGET
-from transform_core.errors import Stopped
+from transform_core.errors import Stopped, Unavailable
+from transform_core.syntax.durations import duration_text
 
 # Raises a TopicFault. With True, it asks Kafka even if it did so a moment ago.
 CheckTopics = Callable[[bool], Awaitable[None]]
@@ -49,6 +51,16 @@ async def check_ids(cluster: Cluster, deployment: Deployment, catalog: Catalog) 
         raise await loss_of(cluster, deployment, lost, await asyncio.to_thread(catalog.snapshot))
 
 
+async def as_it_stands(cluster: Cluster, deployment: Deployment, catalog: Catalog) -> Deployment:
+    """With the reason that it would stop for now. The way out of a lost topic changes as its steps are taken."""
+    try:
+        if deployment.state == "stopped":
+            await check_ids(cluster, deployment, catalog)
+    except TopicFault as fault:
+        return deployment.model_copy(update={"halt": Halt(reason=" ".join(str(fault).split()))})
+    return deployment
+
+
 async def check_policies(cluster: Cluster, deployment: Deployment) -> None:
     for topic in await cluster.topics(compacted_topics(deployment)):
         if fault := await policy_fault(cluster, topic):
@@ -66,6 +78,30 @@ async def policy_fault(cluster: Cluster, topic: str) -> tuple[str, str] | None:
         return None
     cause = f"the topic {topic} has cleanup.policy={policy}, so Kafka would delete current rows as they age."
     return cause, f"Run `{config_command(cluster, topic, 'cleanup.policy=compact')}`."
+
+
+async def retention_fault(cluster: Cluster, stored: StoredStream) -> tuple[str, str] | None:
+    """How a stream's topic differs from its declared retention, and the ways to make them agree.
+
+    Without one, a topic that was there before its stream is read as it is.
+    """
+    stream = stored.stream
+    if not (stream.retention_ms or stored.created_topic):
+        return None
+    # Reading a topic needs no right to see its settings.
+    with suppress(Unavailable):
+        if stream.key:
+            return await policy_fault(cluster, stream.topic)
+        declared, actual = stream.retention_ms or -1, int((await cluster.config(stream.topic))["retention.ms"])
+        if declared != actual:
+            kept, meant = ("for good" if ms < 0 else f"for {duration_text(ms)}" for ms in (actual, declared))
+            cause = (
+                f"the topic {stream.topic} keeps records {kept}, and {stream.name} is declared to keep them {meant}."
+            )
+            loss = ", which deletes older records" if declared > 0 and not 0 <= actual < declared else ""
+            command = config_command(cluster, stream.topic, f"retention.ms={declared}")
+            return cause, f"Declare the retention that the topic has, or run `{command}`{loss}."
+    return None
 
 
 def config_command(cluster: Cluster, topic: str, setting: str) -> str:
@@ -88,8 +124,11 @@ async def loss_of(
     for topic in (topic for topic in read_topics(deployment) if topic in lost):
         if topic in refilled:
             steps.append(f"First let the transform that writes {topic} refill it.")
-        elif lost[topic] is None:
-            steps.append(f"Create the topic {topic} again.")
+            continue
+        if topic in deployment.transform.source_topics:
+            steps.append(unread(topic))
+        if lost[topic] is None:
+            steps.append(create_again(topic))
     target, is_taken = deployment.topic(TARGET), False
     if lost.get(target) and not deployment.transform.table:
         if deployment.transform.target.key and (fault := await policy_fault(cluster, target)):

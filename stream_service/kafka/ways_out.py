@@ -42,6 +42,23 @@ def refill(deployment: Deployment) -> str:
     )
 
 
+def create_again(topic: str) -> str:
+    return f"Create the topic {topic} again: `weir deploy` does that, given the file that defines its stream."
+
+
+def unread(topic: str) -> str:
+    """What a lost source may have cost."""
+    return f"Records after the old position in {topic} may never have been read, and are lost with the old topic."
+
+
+def keep_or_drop(loss: str) -> str:
+    """The ways out when a rebuild would delete rows of a keyed target. `loss` leads in to the one that does."""
+    return (
+        "To keep the rows, give the statement a new target of another name, and run `weir deploy --rebuild` with its "
+        f"file. {loss} run `weir deploy --rebuild --drop-expired` with its file."
+    )
+
+
 async def can_skip(cluster: Cluster, deployment: Deployment, task: Task, offset: int, earliest: int) -> bool:
     """Whether its state and its target stay right if the task goes on from the earliest record, and not the offset."""
     if not deployment.stateful:
@@ -60,8 +77,7 @@ def way_on(deployment: Deployment, lost: Collection[str], refilled: Collection[s
     sources = transform.source_topics.intersection(lost)
     if not transform.table and transform.target.topic in lost:
         if is_taken and transform.target.key:
-            adopt = f"Give {transform.target.name} the setting adopt = true, if the new topic's rows may be deleted."
-            return f"{adopt} {refill(deployment)}"
+            return keep_or_drop(f"To delete the new topic's rows, give {transform.target.name} adopt = true, and")
         return start_again(deployment) if is_taken else refill(deployment)
     if not sources.isdisjoint(refilled):
         # It has written the rows of the refilled records already.
@@ -70,8 +86,5 @@ def way_on(deployment: Deployment, lost: Collection[str], refilled: Collection[s
         rereads = " A new source is read from its first record, so one that it holds again is written twice."
         return f"Run `weir resume --skip {name}` to go on with what is there now.{rereads * bool(sources)}"
     if sources and transform.target.key:
-        return (
-            "Run `weir deploy --rebuild --drop-expired` with its file, which deletes the rows of "
-            f"{transform.target.name} that the new topic doesn't give."
-        )
+        return keep_or_drop(f"To delete the rows of {transform.target.name} that the new topic doesn't give,")
     return start_again(deployment)

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from batch.compile import recompile
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
+from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import BatchVersion, Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.tasks import progress_of
+from stream_service.kafka.topic_checks import as_it_stands, retention_fault
 from stream_service.query.status import instant, timed_tasks
 from stream_service.streaming.records import PROBLEMS
 from transform_core.errors import NotFound, nearest
@@ -26,16 +28,19 @@ class Description:
     facts: dict[str, object]
 
 
-async def show(name: str, snapshot: Snapshot, cluster: Cluster | None, stores: Stores) -> list[Description]:
+async def show(
+    name: str, snapshot: Snapshot, catalog: Catalog, cluster: Cluster | None, stores: Stores
+) -> list[Description]:
     """An object and a transform may share a name, and then both are shown."""
     found = []
     if shown := snapshot.objects.get(name.lower()):
-        facts = await _where(shown, cluster, stores)
+        facts = await _where(shown, snapshot, cluster, stores)
         facts |= {"written by": ", ".join(snapshot.writers(shown)) or None, "read by": snapshot.readers(shown)}
         found.append(Description(shown.kind, shown.name, write_definition(shown), facts))
     if batch := snapshot.batches.get(name.lower()):
         found.append(Description("transform", batch.name, batch.transform.text.strip(), _batch_facts(batch, snapshot)))
     if deployment := snapshot.live.get(name.lower()):
+        deployment = await as_it_stands(cluster, deployment, catalog) if cluster else deployment
         found.append(
             Description("transform", deployment.name, deployment.transform.sql, await _facts(deployment, cluster))
         )
@@ -56,10 +61,12 @@ def earlier_version(name: str, version: int, snapshot: Snapshot) -> Description:
     return Description("transform", batch.name, batch.transform.text.strip(), _batch_facts(batch, snapshot))
 
 
-async def _where(shown: DataObject, cluster: Cluster | None, stores: Stores) -> dict[str, object]:
+async def _where(shown: DataObject, snapshot: Snapshot, cluster: Cluster | None, stores: Stores) -> dict[str, object]:
     if isinstance(shown, Stream):
         counts = await cluster.partitions([shown.topic]) if cluster else {}
-        return {"topic": shown.topic, "partitions": counts.get(shown.topic)}
+        fault = await retention_fault(cluster, snapshot.stored[shown.id]) if cluster and counts else None
+        warning = {"warning": " ".join(fault)} if fault else {}
+        return {"topic": shown.topic, "partitions": counts.get(shown.topic), **warning}
     assert isinstance(shown, Table)
     if stores.connection_of(shown):
         return {"location": shown.location}

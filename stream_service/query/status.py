@@ -14,7 +14,7 @@ from stream_service.deploy.changed_meanings import upgrade_warnings
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.tasks import Progress, progress_of
-from stream_service.kafka.topic_checks import TopicFault, check_ids, check_policies
+from stream_service.kafka.topic_checks import TopicFault, as_it_stands, check_ids, check_policies
 from stream_service.runs.abandoned import settle
 from stream_service.settings import Settings
 from stream_service.streaming.join.layout import NEVER
@@ -52,18 +52,21 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     progress: dict[str, list[Progress]] = {}
     noticed: dict[str, str] = {}
 
-    async def look_at(deployment: Deployment, cluster: Cluster) -> None:
+    async def look_at(deployment: Deployment, cluster: Cluster) -> Deployment:
         try:
+            deployment = await as_it_stands(cluster, deployment, catalog)
             progress[deployment.id] = await progress_of(cluster, deployment)
-            await check_ids(cluster, deployment, catalog)
-            await check_policies(cluster, deployment)
+            if deployment.state != "stopped":
+                await check_ids(cluster, deployment, catalog)
+                await check_policies(cluster, deployment)
         except (TopicFault, Unavailable) as error:
             noticed[deployment.id] = " ".join(str(error).split())
+        return deployment
 
     try:
         address = Connection.find(settings).address
         async with Cluster.open(Connection.find(settings)) as cluster:
-            await asyncio.gather(*(look_at(deployment, cluster) for deployment in deployments))
+            deployments = await asyncio.gather(*(look_at(deployment, cluster) for deployment in deployments))
     except Unavailable as error:
         faults.insert(0, error.cause)
     batches = snapshot.batches

@@ -12,6 +12,7 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.ingest.inputs import OnProgress
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.tasks import catch_up, tasks_of
+from stream_service.kafka.topic_checks import as_it_stands
 from transform_core.errors import Stopped, Unavailable
 
 _POLL_SECONDS = 0.03
@@ -32,10 +33,12 @@ async def wait_for(
         try:
             await attend(deployment, steps, catalog, timeout, progress)
         except (Stopped, Unavailable):
-            if deployment.id in {each.id for each in visible.deployments}:
-                raise
-            # Its reason may quote a record.
-            raise Stopped("a transform upstream, in another data space, isn't catching up.") from None
+            if deployment.id not in {each.id for each in visible.deployments}:
+                # Its reason may quote a record.
+                raise Stopped("a transform upstream, in another data space, isn't catching up.") from None
+            if (now := await as_it_stands(cluster, deployment, catalog)) is not deployment:
+                raise _halted(now) from None
+            raise
 
 
 def _upstream(snapshot: Snapshot, stream_ids: Iterable[str]) -> list[Deployment]:
@@ -82,5 +85,9 @@ def require_active(snapshot: Snapshot, deployment: Deployment) -> None:
     if now is None:
         raise Stopped(f"{deployment.name} was deleted or replaced before it caught up.")
     if now.state != "active":
-        way_out = now.halt.reason if now.halt else f"Run `weir resume {now.name}`."
-        raise Stopped(f"{now.name} is {now.state}, so it won't catch up.", way_out)
+        raise _halted(now)
+
+
+def _halted(deployment: Deployment) -> Stopped:
+    way_out = deployment.halt.reason if deployment.halt else f"Run `weir resume {deployment.name}`."
+    return Stopped(f"{deployment.name} is {deployment.state}, so it won't catch up.", way_out)

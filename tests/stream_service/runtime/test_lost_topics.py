@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from stream_service import Worker
-from tests.support.advice import follow
-from tests.support.kafka import Kafka, internal_topic
-from tests.support.pipeline import COPIED, HOT, NUMBERS, READINGS, deletion, numbered, partitioned, reading
+from tests.support.advice import follow, ways
+from tests.support.kafka import Kafka, fact, internal_topic
+from tests.support.pipeline import COPIED, HOT, NUMBERS, READINGS, deletion, numbered, partitioned, reading, sql_file
 from tests.support.waiting import until, until_state
-from transform_core.errors import Refused
+from transform_core.errors import Refused, Stopped
 
 pytestmark = pytest.mark.broker
 
@@ -36,10 +36,9 @@ async def test_a_keyed_target_is_refilled(weir, namesake):
     reason = await reason_of(weir, "hot")
     assert (await weir.status()).faults
 
-    await weir.resume("hot")
-    await until_state(weir, "hot", "stopped")
-    with pytest.raises(Refused, match="--rebuild"):
-        await weir.resume("hot", skip=True)
+    for skip in (False, True):
+        with pytest.raises(Refused, match="--rebuild"):
+            await weir.resume("hot", skip=skip)
     assert namesake is None or await kafka.rows("hot") == []
     reason = await reason_of(weir, "hot")
     await follow(reason, weir, READINGS + HOT)
@@ -113,14 +112,59 @@ async def test_a_keyed_target_follows_a_new_source_only_when_told_to_lose_rows(w
     await kafka.delete("readings")
     reason = await reason_of(weir, "hot")
     assert f"Create the topic {kafka.topic('readings')} again" in reason
-    assert "deletes the rows" in reason
+    assert "To delete the rows of hot" in reason
     await kafka.create("readings", config=COMPACT)
     await weir.publish("readings", WARM[:5])
     with pytest.raises(Refused, match="delete 15 of the 20 row"):
         await weir.deploy(sql=HOT, rebuild=True)
-    await follow(reason, weir, HOT)
+    await follow(ways(reason)[1], weir, HOT)
     await weir.wait()
     assert await kafka.current("hot") == by_id(WARM[:5])
+
+
+async def test_a_keyed_target_keeps_its_rows_when_a_new_source_goes_to_another(weir, tmp_path):
+    kafka = Kafka(weir)
+    await weir.deploy(sql_file(tmp_path, "warm", HOT), sql=READINGS)
+    await weir.publish("readings", WARM)
+    await weir.wait()
+    await kafka.delete("readings")
+    keeping, _ = ways(await reason_of(weir, "warm"))
+    await weir.deploy(sql=READINGS)
+    await weir.publish("readings", WARM[:5])
+    await follow(keeping, weir, None, sql_file(tmp_path, "warm", HOT.replace("hot", "again")))
+    await weir.wait()
+    assert [await kafka.current(name) for name in ("hot", "again")] == [by_id(WARM), by_id(WARM[:5])]
+
+
+async def test_a_missing_source_is_deployed_again_and_each_step_says_what_is_left(weir):
+    kafka, unread = Kafka(weir), "may never have been read"
+    numbers = "CREATE STREAM numbers (n INT) WITH (partitions = 2, retention = '1 hour');"
+    await weir.deploy(sql=numbers + COPIED)
+    await kafka.produce("numbers", numbered(3))
+    await weir.wait()
+    await kafka.delete("numbers")
+    reason = await reason_of(weir, "copied")
+    assert unread in reason
+    assert "again: `weir deploy` does that" in reason
+    with pytest.raises(Refused, match="numbers no longer exists"):
+        await weir.resume("copied")
+
+    for plan in (True, False):
+        assert "numbers" not in await kafka.topics()
+        changes = [row for row in await weir.deploy(sql=numbers + COPIED, plan=plan) if row["action"] != "keep"]
+        assert [(row["action"], row["name"]) for row in changes] == [("create", kafka.topic("numbers"))]
+    assert (await kafka.partitions("numbers"), (await kafka.config("numbers"))["retention.ms"]) == (2, "3600000")
+    await kafka.produce("numbers", numbered(10, 20))
+    with pytest.raises(Stopped) as waited:
+        await weir.wait()
+    for reason in (await reason_of(weir, "copied"), await fact(weir, "copied", "reason"), str(waited.value)):
+        assert (unread in reason, "Create the topic" in reason, "no longer exists" in reason) == (True, False, False)
+
+    assert unread in " ".join(await weir.resume("copied", skip=True))
+    await weir.wait()
+    assert await kafka.rows("copied") == numbered(3) + numbered(10, 20)
+    await weir.delete("copied")
+    assert await weir.drop("numbers")
 
 
 async def test_a_lookup(weir):

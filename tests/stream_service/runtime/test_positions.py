@@ -15,6 +15,7 @@ from tests.support.advice import follow
 from tests.support.kafka import Kafka, fact, internal_topic
 from tests.support.pipeline import COPIED, HOT, NUMBERS, READINGS, numbered, partitioned, reading
 from tests.support.waiting import status_of, until_state
+from transform_core.errors import Refused
 
 pytestmark = pytest.mark.broker
 
@@ -80,12 +81,13 @@ async def test_with_both_copies_of_its_position_gone_it_stops(weir):
     await kafka.forget_group(await fact(weir, "copied", "consumer group"))
     await kafka.delete(await internal_topic(weir, "copied", "positions"))
 
-    await weir.resume("copied")
+    with pytest.raises(Refused, match="positions no longer exists") as refused:
+        await weir.resume("copied")
     await kafka.produce("numbers", numbered(3, 4))
-    for warning in ("positions no longer exists", "Records may then be written twice"):
-        reason = (await until_state(weir, "copied", "stopped"))["reason"]
-        assert warning in reason
-        assert await kafka.rows("copied") == numbered(3)
-        await follow(reason, weir)
+    await follow(str(refused.value), weir)
+    reason = (await until_state(weir, "copied", "stopped"))["reason"]
+    assert "Records may then be written twice" in reason
+    assert await kafka.rows("copied") == numbered(3)
+    await follow(reason, weir)
     await weir.wait()
     assert await kafka.rows("copied") == numbered(3) + numbered(4)
