@@ -20,7 +20,6 @@ from benchmarks.workloads.contacts import UNION
 from benchmarks.workloads.orders import orders
 from benchmarks.workloads.workload import Workload
 from stream_service.kafka.cluster import Cluster
-from stream_service.kafka.reader import PartitionReader
 
 _WORKLOADS = {workload.name: workload for workload in (UNION, orders(10_000))}
 _ENGINES = {

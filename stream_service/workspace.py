@@ -245,11 +245,13 @@ class Workspace:
             async for rows in query.follow(found, changes, cluster):
                 yield rows
 
-    async def problems(self, transform: str, *, latest: int | None = None) -> Result:
-        """With `latest`, older ones than that many may be left out."""
-        deployment = problems.last_deployed(transform, self._visible())
+    async def problems(self, transform: str, *, latest: int | None = None, earlier: bool = False) -> Result:
+        """With `latest`, older ones than that many may be left out. `earlier` adds those of earlier deployments."""
+        deployment = problems.last_deployed(transform, visible := self._visible())
         async with self._cluster() as cluster:
-            return await problems.read_problems(deployment, latest, self._catalog, cluster, self._progress)
+            return await problems.list_problems(
+                deployment, earlier, latest, visible, self._catalog, cluster, self._progress
+            )
 
     async def retry(self, transform: str) -> Retried:
         """Evaluates its problem records again, apart from those whose keys have changed since."""
@@ -296,8 +298,8 @@ class Workspace:
         if isinstance(found := self._visible().transform(transform), BatchVersion):
             lifecycle.set_batch_state(self._catalog, found.name, "active")
             return []
-        async with self._cluster() if skip else nullcontext() as cluster:
-            return await lifecycle.resume(self._catalog, cluster, self.settings, found.name)
+        async with self._cluster() if skip else self._cluster_if_any() as cluster:
+            return await lifecycle.resume(self._catalog, cluster, self.settings, found.name, skip)
 
     async def scale(self, transform: str, shards: int | None) -> None:
         """Sets the most shards that a streaming transform has. None is one for each worker."""

@@ -46,6 +46,10 @@ class Changes:
     def new_streams(self) -> list[Stream]:
         return [each for each in self.created if isinstance(each, Stream)]
 
+    @property
+    def redeployed_streams(self) -> list[Stream]:
+        return [each for each in (*self.extended, *self.unchanged) if isinstance(each, Stream)]
+
 
 def decide(project: Project, snapshot: Snapshot) -> Changes:
     """Raises every error at once. Whether a successor may take over is `check_succession`'s to say."""
@@ -172,8 +176,9 @@ def changed_settings(old: DataObject, new: DataObject) -> dict[str, str]:
         return written_settings(each) | units | {"key": ", ".join(each.key) or "none", "name": each.name}
 
     before, after = settings(old), settings(new)
+    unset = dict.fromkeys(before | after, "the default") | {"retention": "keeping records for good"}
     return {
-        name: f"its {name} would change from {before.get(name, 'the default')} to {after.get(name, 'the default')}"
+        name: f"its {name} would change from {before.get(name, unset[name])} to {after.get(name, unset[name])}"
         for name in before | after
         if before.get(name) != after.get(name)
     }
