@@ -42,7 +42,8 @@ docs: $(INSTALLED)
 bench: $(INSTALLED) java
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks.streaming --chart docs/benchmarks.png
-	for name in latency worker batch; do $(BIN)/python -m benchmarks.$$name || exit; done
+	$(BIN)/python -m benchmarks.steady --engines Weir,Streams,Flink
+	for name in footprint worker batch; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 .PHONY: java postgresql chromium
 java postgresql chromium:

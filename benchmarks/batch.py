@@ -22,10 +22,10 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness.command import judge, options, prepare
+from benchmarks.harness.command import add_scale, judge, options, prepare
 from benchmarks.harness.engine import peak_rss
 from benchmarks.harness.peers import PEERS, own_python
-from benchmarks.harness.weir import WEIR
+from benchmarks.harness.weir import Weir
 from benchmarks.workloads import accounts
 from stream_service import Settings, Workspace
 
@@ -93,7 +93,7 @@ def against_dbt(folder: Path, count: int) -> None:
     """dbt writes its result whole, as Parquet. Weir compares it with the Delta table, and commits a change feed."""
     home, dbt = with_accounts(folder / "dbt", count), own_python("dbt").with_name("dbt")
     options = ["--project-dir", PEERS / "dbt", "--profiles-dir", PEERS / "dbt", "--vars", accounts.files(home / "lake")]
-    commands = {"weir": [WEIR, "run", "transform"], "dbt-duckdb": [dbt, "run", *options]}
+    commands = {"weir": [*Weir().command, "run", "transform"], "dbt-duckdb": [dbt, "run", *options]}
     seconds = {name: [] for name in commands}
     for name, command in [*commands.items()] * 3:
         with TemporaryDirectory() as scratch:
@@ -131,8 +131,10 @@ def _against_full(label: str, home: Path, verify: Callable[[Path], None], target
 
 
 def main() -> None:
-    given = options(__doc__, ["writeback", "dbt", "large", "changes", "daily"]).parse_args()
-    prepare()
+    parser = options(__doc__, ["writeback", "dbt", "large", "changes", "daily"])
+    add_scale(parser)
+    given = parser.parse_args()
+    prepare({"Weir": Weir()})
     count = max(int(8_000_000 * given.scale), 1)
     with TemporaryDirectory(prefix="weir-bench-") as folder:
         if {"writeback", "large"} & set(given.only):

@@ -4,12 +4,14 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
+
+_STALL_SECONDS = 60
 
 
 def peak_rss(pid: int | None = None) -> int:
@@ -20,29 +22,60 @@ def peak_rss(pid: int | None = None) -> int:
     return int(found[1]) * 1024 if found else process.memory_info().rss
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    """User and system, over all its threads and the children that it has waited for."""
+    return sum(process.cpu_times()[:4])
+
+
 class Engine:
     def __init__(self, processes: Sequence[psutil.Popen], log: Path) -> None:
         self.processes = processes
         self.started = time.monotonic()
+        # What was spent on it before these processes started.
+        self.earlier_cpu = 0.0
         # Whether it may write a keyed row again unchanged, which leaves the target as it was.
         self.may_repeat = True
         self._log = log
 
     def cpu(self) -> float:
-        """User and system seconds so far, over all threads."""
-        return sum(sum(process.cpu_times()[:2]) for process in self.processes)
+        return self.earlier_cpu + self._total(cpu_seconds)
 
     def peak_rss(self) -> int:
-        return sum(peak_rss(process.pid) for process in self.processes)
+        return self._total(lambda process: peak_rss(process.pid))
+
+    def open_files(self) -> int:
+        return self._total(psutil.Process.num_fds)
 
     def check(self) -> None:
         for process in self.processes:
             if process.poll() is not None:
                 self.fail(f"exited with status {process.returncode}")
 
+    def check_progress(self, since: float, cpu: float, due: str) -> None:
+        """Fails if it has mostly been idle for long, since the time and CPU of its last output."""
+        self.check()
+        quiet = time.monotonic() - since
+        if quiet > _STALL_SECONDS and self.cpu() - cpu < quiet / 4:
+            self.fail(f"stalled, {due}")
+
     def fail(self, what: str) -> NoReturn:
         lines = self._log.read_text(errors="replace").splitlines()
         sys.exit("\n".join([f"The engine {what}. Its last output:", *lines[-60:]]))
+
+    def _total(self, figure: Callable[[psutil.Process], float]) -> float:
+        total = 0
+        for process in _with_descendants(self.processes):
+            with suppress(psutil.NoSuchProcess):
+                total += figure(process)
+        return total
+
+
+def _with_descendants(processes: Sequence[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process, *process.children(recursive=True)]
+    return found
 
 
 @contextmanager
@@ -58,7 +91,8 @@ def running(
     try:
         yield Engine(processes, log)
     finally:
-        for process in processes:
-            if process.poll() is None:
+        for process in _with_descendants(processes):
+            with suppress(psutil.NoSuchProcess):
                 process.kill()
-                process.wait()
+        for process in processes:
+            process.wait()

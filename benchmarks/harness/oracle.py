@@ -25,7 +25,7 @@ def _table(source: Source, count: int) -> pa.Table:
 
 class Oracle:
     def __init__(self, workload: Workload, count: int) -> None:
-        self._workload = workload
+        self.workload = workload
         self._tables = {source: _table(source, source.count or count) for source in workload.sources}
         shape = self._answer(0)
         self.columns = dict(zip(shape.columns, map(str, shape.types), strict=True))
@@ -35,17 +35,22 @@ class Oracle:
         part = self._tables[source][start:end]
         return part["_key"], part["_value"]
 
-    def read(self, keys: pa.Array, values: pa.Array, wanted: str | None = None) -> np.ndarray:
+    def rows(self, source: Source) -> pa.Table:
+        return self._tables[source].drop_columns(["n", "_key", "_value"])
+
+    def read(self, keys: list[bytes | None], values: list[bytes | None], wanted: str | None = None) -> np.ndarray:
         """An expression's value for each output record: by default, a hash of its key and row."""
-        _DATABASE.register("output", pa.table({"_key": keys, "value": values}))
+        _DATABASE.register(
+            "output", pa.table({"_key": pa.array(keys, pa.binary()), "value": pa.array(values, pa.binary())})
+        )
         shape = json.dumps(self.columns)
         rows = f"SELECT decode(_key) AS _key, unnest(from_json(decode(value), '{shape}')) FROM output"
-        digest = self._digest("_key" if self._workload.key else None)
+        digest = self._digest("_key" if self.workload.key else None)
         return _DATABASE.sql(f"SELECT {wanted or digest} AS found FROM ({rows})").fetchnumpy()["found"]
 
     def _expected(self, end: int) -> np.ndarray:
         """The sorted hashes of the rows that the records before `end` give."""
-        found = self._answer(end).select(f"{self._digest(self._workload.key)} AS digest")
+        found = self._answer(end).select(f"{self._digest(self.workload.key)} AS digest")
         return np.sort(found.fetchnumpy()["digest"])
 
     def _digest(self, key: str | None) -> str:
@@ -56,4 +61,4 @@ class Oracle:
             _DATABASE.register(f"all_{source.name}", table[: source.count or end].drop_columns(["_key", "_value"]))
             rows = f"SELECT * EXCLUDE n FROM all_{source.name} WHERE NOT ({source.spoilt})"
             _DATABASE.execute(f"CREATE OR REPLACE VIEW own_{source.name} AS {rows}")
-        return _DATABASE.sql(self._workload.statement("own"))
+        return _DATABASE.sql(self.workload.statement("own"))

@@ -1,5 +1,6 @@
 """Runs the other engines, fetching each on first use."""
 
+import hashlib
 import os
 import re
 import subprocess
@@ -8,8 +9,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from benchmarks.harness.engine import Engine, running
-from benchmarks.harness.oracle import Oracle
-from benchmarks.harness.topics import TARGET, Run
+from benchmarks.harness.run import Run
+from benchmarks.workloads.workload import Workload
 from stream_service.kafka.local.jars import cache_directory, classpath, read_pins
 from stream_service.kafka.local.java import find_java
 
@@ -18,8 +19,14 @@ PEERS = Path(__file__).parent.parent / "peers"
 _TIMESTAMPS = "'value.json.timestamp-format.standard' = 'ISO-8601'"
 
 
+def can_run(engine: str, workload: Workload) -> bool:
+    return not (engine == "Faust" and " JOIN " in workload.select)
+
+
 def streams(run: Run, commit_ms: int = 500) -> AbstractContextManager[Engine]:
-    return _java("streams", ["StreamsPeer", "Nexmark"], run, run.workload.name, run.address, run.name, str(commit_ms))
+    return _java(
+        "streams", ["StreamsPeer", "Nexmark"], run, run.workload.name, run.broker.address, run.name, str(commit_ms)
+    )
 
 
 def flink(run: Run, checkpoint_ms: int = 500, mini_batches: bool = True) -> AbstractContextManager[Engine]:
@@ -28,11 +35,11 @@ def flink(run: Run, checkpoint_ms: int = 500, mini_batches: bool = True) -> Abst
     sink += ", 'properties.transaction.timeout.ms' = '600000', 'properties.batch.size' = '262144'"
     sink += ", 'properties.linger.ms' = '50', 'value.json.encode.decimal-as-plain-number' = 'true'"
     source = "'properties.isolation.level' = 'read_committed', 'properties.max.partition.fetch.bytes' = '8388608'"
-    columns = ", ".join(f"{name} {type_}" for name, type_ in Oracle(workload, 1).columns.items())
+    columns = ", ".join(f"{name} {type_}" for name, type_ in run.oracle.columns.items())
     script = [
         *(_flink_table(run, each.name, each.columns, each.key, source) for each in workload.sources),
-        _flink_table(run, TARGET, columns, workload.key, sink),
-        f"INSERT INTO {run.name}_{TARGET} {workload.statement(run.name, flink=True)}",
+        _flink_table(run, run.target_name, columns, workload.key, sink),
+        f"INSERT INTO {run.target.name} {workload.statement(run.name, flink=True)}",
     ]
     return _java("flink", ["FlinkPeer"], run, str(checkpoint_ms), str(mini_batches), *script)
 
@@ -42,11 +49,11 @@ def quix(run: Run, commit_ms: int = 500) -> AbstractContextManager[Engine]:
 
 
 def faust(run: Run) -> AbstractContextManager[Engine]:
-    return _python(sys.executable, "faust_peer.py", run)
+    return _python(sys.executable, "faust_peer.py", run, str(run.workload.partitions))
 
 
 def copy(run: Run) -> AbstractContextManager[Engine]:
-    return _python(sys.executable, "copy_peer.py", run)
+    return _python(sys.executable, "copy_peer.py", run, str(run.workload.partitions))
 
 
 def own_python(name: str) -> Path:
@@ -63,17 +70,29 @@ def own_python(name: str) -> Path:
 
 def _python(python: str | Path, script: str, run: Run, *more: str) -> AbstractContextManager[Engine]:
     sources = ",".join(source.name for source in run.workload.sources)
-    return running([[python, PEERS / script, run.workload.name, run.address, run.name, sources, *more]], run.folder)
+    return running(
+        [[python, PEERS / script, run.workload.name, run.broker.address, run.name, sources, *more]], run.folder
+    )
 
 
 def _java(name: str, classes: list[str], run: Run, *arguments: str) -> AbstractContextManager[Engine]:
-    path = os.pathsep.join([str(run.folder), classpath(read_pins(PEERS / f"{name}.pins"))])
-    compiler = [find_java(), "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none", "-d", run.folder]
-    subprocess.run([*compiler, "-cp", path, *(PEERS / f"{each}.java" for each in classes)], check=True)
+    path = _compiled(name, classes)
     # The parallel collector spends the least CPU per record, and CPU is what is compared.
     java = [find_java(), "-Xmx1g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
     opens = [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("lang", "util")]
     return running([[*java, *opens, "-cp", path, classes[0], *arguments]], run.folder)
+
+
+def _compiled(name: str, classes: list[str]) -> str:
+    """A peer's class path. Its classes are cached beside the jars, under a digest of their source and the pins."""
+    pins, sources = PEERS / f"{name}.pins", [PEERS / f"{each}.java" for each in classes]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in (pins, *sources))).hexdigest()[:12]
+    jars, folder = classpath(read_pins(pins)), cache_directory() / "peers" / f"{name}-{digest}"
+    if not (folder / "compiled").exists():
+        compiler = [find_java(), "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none", "--release", "17"]
+        subprocess.run([*compiler, "-d", folder, "-cp", jars, *sources], check=True)
+        (folder / "compiled").touch()
+    return os.pathsep.join([str(folder), jars])
 
 
 def _flink_table(run: Run, name: str, columns: str, key: str | None, options: str) -> str:
@@ -85,4 +104,4 @@ def _flink_table(run: Run, name: str, columns: str, key: str | None, options: st
     else:
         options += ", 'connector' = 'kafka', 'scan.startup.mode' = 'earliest-offset'"
     return f"""CREATE TABLE {run.name}_{name} ({columns}) WITH ({options}, 'topic' = '{run.name}_{name}',
-    'properties.bootstrap.servers' = '{run.address}', 'value.format' = 'json', {_TIMESTAMPS})"""
+    'properties.bootstrap.servers' = '{run.broker.address}', 'value.format' = 'json', {_TIMESTAMPS})"""

@@ -1,44 +1,92 @@
 """Runs Weir as a user would: `weir deploy`, then `weir serve`."""
 
+import json
 import os
+import resource
 import socket
 import subprocess
 import sys
-import sysconfig
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness.engine import Engine, running
-from benchmarks.harness.topics import TARGET, Run
+from benchmarks.harness.run import Run
+from benchmarks.workloads.workload import Source
 
-WEIR = Path(sysconfig.get_path("scripts"), "weir")
+
+@dataclass(frozen=True)
+class Weir:
+    """The Weir that an interpreter has installed."""
+
+    python: str = sys.executable
+
+    @property
+    def command(self) -> list[str]:
+        # Without -P, it would import the checkout that is the current folder.
+        return [self.python, "-P", "-m", "stream_service.cli"]
+
+    @contextmanager
+    def __call__(self, run: Run, others: Sequence[Run] = (), cores: Sequence[int] = ()) -> Iterator[Engine]:
+        """One worker, or one on each of the cores, which also runs the others' transforms. The deploy counts too."""
+        sql = _write_sql(run.folder / "sql", [run, *others])
+        started, cpu = time.monotonic(), _cpu_of_ended_children()
+        self._ask(run, "deploy", sql)
+        deploy_cpu = _cpu_of_ended_children() - cpu
+        for table in (source for source in run.workload.sources if source.is_table):
+            self._ask(run, "load", f"{run.name}_{table.name}", run.file(table))
+        workers = [[*self.command, "serve", "--port", _free_port()] for _ in cores or [0]]
+        with running(workers, run.folder, _environment(run)) as engine:
+            for process, core in zip(engine.processes, cores, strict=False):
+                process.cpu_affinity([core])
+            engine.started, engine.earlier_cpu, engine.may_repeat = started, deploy_cpu, False
+            yield engine
+
+    def lag(self, run: Run) -> int:
+        """What `weir status` shows, over all transforms."""
+        return sum(json.loads(line)["lag"] for line in self._ask(run, "status", "--format", "jsonl").splitlines())
+
+    def _ask(self, run: Run, *words: str | Path) -> str:
+        done = subprocess.run([*self.command, *words], env=_environment(run), capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"`weir {words[0]}` failed:\n{done.stderr}")
+        return done.stdout
 
 
-@contextmanager
-def weir(run: Run, others: Sequence[Run] = (), cores: Sequence[int] = ()) -> Iterator[Engine]:
-    """One worker, or one on each of the cores. It also runs the others' transforms."""
-    (sql := run.folder / "sql").mkdir()
-    for each in (run, *others):
-        workload = each.workload
-        for source in workload.sources:
-            key = f", PRIMARY KEY ({source.key})" if source.key else ""
-            name = f"{each.name}_{source.name}"
-            (sql / f"{name}.sql").write_text(f"CREATE STREAM {name} ({source.columns}{key})")
-        key = f"(PRIMARY KEY ({workload.key}))" if workload.key else ""
-        statement = f"CREATE STREAM {each.name}_{TARGET} {key} AS {workload.statement(each.name)}"
-        (sql / f"{each.name}.sql").write_text(statement)
+def _write_sql(folder: Path, runs: Sequence[Run]) -> Path:
+    folder.mkdir()
+    for run in runs:
+        for source in run.workload.sources:
+            name = f"{run.name}_{source.name}"
+            (folder / f"{name}.sql").write_text(_declaration(name, source))
+        (folder / f"to_{run.target.name}.sql").write_text(_transform(run))
+    return folder
+
+
+def _declaration(name: str, source: Source) -> str:
+    key = f", PRIMARY KEY ({source.key})" if source.key else ""
+    settings = f" WITH ({source.settings})" if source.settings else ""
+    return f"CREATE {'TABLE' if source.is_table else 'STREAM'} {name} ({source.columns}{key}){settings}"
+
+
+def _transform(run: Run) -> str:
+    workload = run.workload
+    lookups = "".join(f"-- weir.lookup: {run.name}_{source.name}\n" for source in workload.sources if source.is_lookup)
+    key = f"(PRIMARY KEY ({workload.key}))" if workload.key else ""
+    return f"{lookups}CREATE STREAM {run.target.name} {key} AS {workload.statement(run.name)}"
+
+
+def _environment(run: Run) -> dict[str, str]:
     # A WEIR_CATALOG or WEIR_LAKE in the shell would point the benchmark at a real workspace.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("WEIR_")}
-    env |= {"WEIR_HOME": str(run.folder / "home"), "WEIR_KAFKA": run.address}
-    deployed = subprocess.run([WEIR, "deploy", sql], env=env, capture_output=True, text=True)
-    if deployed.returncode:
-        sys.exit(f"`weir deploy` failed:\n{deployed.stderr}")
-    with running([[WEIR, "serve", "--port", _free_port()] for _ in cores or [0]], run.folder, env) as engine:
-        for process, core in zip(engine.processes, cores, strict=False):
-            process.cpu_affinity([core])
-        engine.may_repeat = False
-        yield engine
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("WEIR_")}
+    return kept | {"WEIR_HOME": str(run.folder / "home"), "WEIR_KAFKA": run.broker.address}
+
+
+def _cpu_of_ended_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _free_port() -> str:

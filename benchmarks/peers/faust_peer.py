@@ -5,8 +5,10 @@ import sys
 import faust
 from statements import STATELESS, changed_phones
 
-workload, address, run, source = sys.argv[1:]
-app = faust.App(run, broker=f"kafka://{address}", topic_partitions=1, web_enabled=False, topic_disable_leader=True)
+workload, address, run, source, partitions = sys.argv[1:]
+app = faust.App(
+    run, broker=f"kafka://{address}", topic_partitions=int(partitions), web_enabled=False, topic_disable_leader=True
+)
 target = app.topic(f"{run}_out", key_serializer="raw")
 known = None if workload in STATELESS else app.Table("phones", default=dict, key_type=bytes)
 

@@ -37,17 +37,24 @@ UNION = Workload(
     "union",
     _CONTACTS,
     _SELECT,
-    records=1_000_000,
-    warm_up=1_500_000,
+    backlog=3_000_000,
+    round=1_000_000,
     # The branches differ in `kind`, and Flink would keep every row to find that out.
     flink=_SELECT.replace("UNION", "UNION ALL").replace("work,", "`work`,").replace("work <>", "`work` <>"),
     number="customer_id[2:]",
 )
 KEYED_UNION = replace(
-    UNION, name="union-keyed", source=replace(_CONTACTS, key="id"), key="phone_id", records=300_000, warm_up=600_000
+    UNION, name="union-keyed", source=replace(_CONTACTS, key="id"), key="phone_id", backlog=1_000_000, round=300_000
 )
 UPDATED_UNION = replace(KEYED_UNION, source=replace(KEYED_UNION.source, rows=lambda: _rows(100_000)))
 # An array keeps records from being split in bulk.
 TAGGED_UNION = replace(
     UNION, source=Source("contacts", f"{_COLUMNS}, tags INT[]", lambda: _rows(more=", range(n % 3)"))
 )
+
+
+def segment(number: int) -> Workload:
+    """One of many transforms on the same contacts. Each has a column of its own, and keeps about half of them."""
+    select = f"""SELECT id, UPPER(name) AS name, country, visits + {number} AS score FROM $contacts
+    WHERE (visits + {number}) % 50 < 25"""
+    return Workload(f"segment-{number}", _CONTACTS, select, backlog=0)

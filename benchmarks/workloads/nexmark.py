@@ -76,6 +76,6 @@ def _in_flink(query: str) -> str:
 
 
 NEXMARK = [
-    Workload(f"q{number}", _EVENTS, _VIEWS + query, 500_000, 1_000_000, flink=_VIEWS + _in_flink(query))
+    Workload(f"q{number}", _EVENTS, _VIEWS + query, 2_000_000, 500_000, flink=_VIEWS + _in_flink(query))
     for number, query in _QUERIES.items()
 ]

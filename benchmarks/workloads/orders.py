@@ -1,13 +1,14 @@
-"""Two million orders in three rounds, each joined to one of 100,000 customers."""
+"""Orders, each joined to one customer."""
+
+from dataclasses import replace
 
 from benchmarks.workloads.contacts import COUNTRY
 from benchmarks.workloads.workload import Source, Workload
 
 
 def orders(customers: int = 100_000) -> Workload:
-    # The first order is the last customer's, so the warm-up can't end before every customer is stored.
     rows = f"""
-    SELECT n, printf('o%09d', n), printf('c%09d', IF(n = 0, {customers - 1}, CAST(hash(n) % {customers} AS BIGINT))),
+    SELECT n, printf('o%09d', n), printf('c%09d', CAST(hash(n) % {customers} AS BIGINT)),
       printf('SKU-%05d', n % 5003), n % 9 + 1, n % 991 + n % 97 * 0.01 FROM numbers"""
     people = f"""
     SELECT n, printf('c%09d', n), printf('Customer %07d', n * 7919 % 10000000), printf('c%09d@example.com', n),
@@ -18,11 +19,19 @@ def orders(customers: int = 100_000) -> Workload:
         Source("orders", columns, lambda: rows, "order_id"),
         """SELECT o.order_id, o.customer_id, o.product, o.quantity, o.amount, c.name, c.country
         FROM $orders AS o JOIN $customers AS c ON o.customer_id = c.id""",
-        records=666_667,
-        warm_up=400_000,
+        backlog=1_000_000,
+        round=500_000,
         key="order_id",
         preloaded=Source(
             "customers", "id VARCHAR, name VARCHAR, email VARCHAR, country VARCHAR", lambda: people, "id", customers
         ),
         number="order_id[2:]",
     )
+
+
+def enriched_orders(customers: int, is_table: bool) -> Workload:
+    """A log of orders that look their customers up, in a table or in a keyed stream."""
+    join = orders(customers)
+    looked_up = replace(join.preloaded, is_table=is_table, is_lookup=not is_table)
+    log = replace(join.source, key=None)
+    return replace(join, name="lookup", source=log, preloaded=looked_up, key=None, backlog=200_000, round=400_000)

@@ -16,6 +16,10 @@ class Source:
     count: int = 0
     # Which records are cut short.
     spoilt: str = "false"
+    # The rest is for Weir alone: what its declaration has in WITH, and whether it is looked up, or is a table.
+    settings: str = ""
+    is_lookup: bool = False
+    is_table: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,16 +29,16 @@ class Workload:
     name: str
     source: Source
     select: str
-    # In each timed round, and before the first.
-    records: int
-    warm_up: int
+    # The records that wait when the engine starts, and those of each round that follows.
+    backlog: int
+    round: int = 0
     key: str | None = None
     preloaded: Source | None = None
     # The statement in Flink's dialect, if that differs.
     flink: str | None = None
     # From an output row, the number of the record that it came from.
     number: str | None = None
-    partitions: int = 1
+    partitions: int = 12
 
     @property
     def sources(self) -> list[Source]:
