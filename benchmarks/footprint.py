@@ -25,7 +25,7 @@ from benchmarks.harness.throughput import measure
 from benchmarks.harness.weir import Weir
 from benchmarks.workloads.contacts import UNION, segment
 from benchmarks.workloads.orders import enriched_orders, orders
-from benchmarks.workloads.payments import UNPAID
+from benchmarks.workloads.payments import IDLE_SECONDS, UNPAID
 from benchmarks.workloads.workload import Workload
 
 _WORKER_MEMORY_MB = 768
@@ -62,12 +62,12 @@ async def memory(label: str, broker: Broker, weir: Weir, given: Namespace) -> No
 
 
 async def idle(label: str, broker: Broker, weir: Weir, given: Namespace) -> None:
-    """The output is complete only once every partition has timed out, and the watermark follows the clock."""
+    """Timed once every partition has been silent for its `idle_timeout`, so that the watermark follows the clock."""
     workload = _spread(UNPAID, given, 16)
     async with new_run(broker, Oracle(workload, workload.backlog), workload.backlog) as run:
         with weir(run) as engine:
             await Output(run, engine).completed(workload.backlog)
-            cores = await cores_over(given.seconds, broker, engine, after=_SETTLE_SECONDS)
+            cores = await cores_over(given.seconds, broker, engine, after=IDLE_SECONDS + _SETTLE_SECONDS)
             lag = max(weir.lag(run) for _ in range(_LAG_SAMPLES))
     print(f"{label}broker {cores.broker:.1%} of a core")
     judge(f"{label}CPU on {workload.partitions} partitions", cores.engine * 100, "under", 2, "% of a core")

@@ -18,8 +18,11 @@ from benchmarks.workloads.contacts import UNION
 from benchmarks.workloads.orders import orders
 
 _WORKLOADS = {workload.name: workload for workload in (UNION, orders(10_000))}
+# Its backlog settings would hurt here: large batches for so many partitions use up the producer's buffer, and a cache
+# holds each stage of a join back until the commit.
+_STREAMS = {"commit.interval.ms": 100, "statestore.cache.max.bytes": 0}
 _PEERS = {
-    "Streams": partial(peers.streams, commit_ms=100),
+    "Streams": partial(peers.streams, settings=_STREAMS),
     "Flink": partial(peers.flink, checkpoint_ms=100, mini_batches=False),
     "Quix": partial(peers.quix, commit_ms=100),
     "Faust": peers.faust,

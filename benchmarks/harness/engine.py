@@ -36,6 +36,7 @@ class Engine:
         # Whether it may write a keyed row again unchanged, which leaves the target as it was.
         self.may_repeat = True
         self._log = log
+        self._family, self._listed_at = list(processes), self.started
 
     def cpu(self) -> float:
         return self.earlier_cpu + self._total(cpu_seconds)
@@ -63,8 +64,11 @@ class Engine:
         sys.exit("\n".join([f"The engine {what}. Its last output:", *lines[-60:]]))
 
     def _total(self, figure: Callable[[psutil.Process], float]) -> float:
+        # Looking for children reads every process of the machine, which is too costly to do at each commit.
+        if time.monotonic() - self._listed_at > 1:
+            self._family, self._listed_at = _with_descendants(self.processes), time.monotonic()
         total = 0
-        for process in _with_descendants(self.processes):
+        for process in self._family:
             with suppress(psutil.NoSuchProcess):
                 total += figure(process)
         return total

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -16,6 +17,12 @@ from stream_service.kafka.local.java import find_java
 
 PEERS = Path(__file__).parent.parent / "peers"
 
+_STREAMS_FOR_A_BACKLOG = {
+    "commit.interval.ms": 500,
+    "statestore.cache.max.bytes": 64 << 20,
+    "consumer.max.partition.fetch.bytes": 8 << 20,
+    "producer.batch.size": 256 * 1024,
+}
 _TIMESTAMPS = "'value.json.timestamp-format.standard' = 'ISO-8601'"
 
 
@@ -23,10 +30,9 @@ def can_run(engine: str, workload: Workload) -> bool:
     return not (engine == "Faust" and " JOIN " in workload.select)
 
 
-def streams(run: Run, commit_ms: int = 500) -> AbstractContextManager[Engine]:
-    return _java(
-        "streams", ["StreamsPeer", "Nexmark"], run, run.workload.name, run.broker.address, run.name, str(commit_ms)
-    )
+def streams(run: Run, settings: Mapping[str, int] = _STREAMS_FOR_A_BACKLOG) -> AbstractContextManager[Engine]:
+    arguments = [run.workload.name, run.broker.address, run.name, *(f"{k}={v}" for k, v in settings.items())]
+    return _java("streams", ["StreamsPeer", "Nexmark"], run, *arguments)
 
 
 def flink(run: Run, checkpoint_ms: int = 500, mini_batches: bool = True) -> AbstractContextManager[Engine]:

@@ -34,9 +34,9 @@ class Weir:
         sql = _write_sql(run.folder / "sql", [run, *others])
         started, cpu = time.monotonic(), _cpu_of_ended_children()
         self._ask(run, "deploy", sql)
-        deploy_cpu = _cpu_of_ended_children() - cpu
         for table in (source for source in run.workload.sources if source.is_table):
             self._ask(run, "load", f"{run.name}_{table.name}", run.file(table))
+        deploy_cpu = _cpu_of_ended_children() - cpu
         workers = [[*self.command, "serve", "--port", _free_port()] for _ in cores or [0]]
         with running(workers, run.folder, _environment(run)) as engine:
             for process, core in zip(engine.processes, cores, strict=False):
@@ -46,7 +46,8 @@ class Weir:
 
     def lag(self, run: Run) -> int:
         """What `weir status` shows, over all transforms."""
-        return sum(json.loads(line)["lag"] for line in self._ask(run, "status", "--format", "jsonl").splitlines())
+        _workers, *transforms = self._ask(run, "status", "--format", "jsonl").splitlines()
+        return sum(json.loads(line)["lag"] for line in transforms)
 
     def _ask(self, run: Run, *words: str | Path) -> str:
         done = subprocess.run([*self.command, *words], env=_environment(run), capture_output=True, text=True)

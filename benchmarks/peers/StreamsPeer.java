@@ -26,7 +26,7 @@ import org.apache.kafka.streams.processor.api.Record;
 import org.apache.kafka.streams.state.KeyValueStore;
 import org.apache.kafka.streams.state.Stores;
 
-/** The workloads in Kafka Streams. Arguments: a workload, the Kafka address, the run's name, the ms between commits. */
+/** The workloads in Kafka Streams. Arguments: a workload, the Kafka address, the run's name, then name=value. */
 public class StreamsPeer {
     public record Contact(String id, String name, String email, String street, String country, Integer visits,
             Boolean active, String mobile, String home, String work) {}
@@ -63,7 +63,11 @@ public class StreamsPeer {
             default -> Nexmark.query(arguments[0], stream(builder, run + "_events", Nexmark.Event.class));
         };
         rows.mapValues(row -> (Object) row).to(run + "_out", Produced.with(TEXT, json(Object.class)));
-        Properties settings = settings(arguments[1], run, arguments[3]);
+        Properties settings = settings(arguments[1], run);
+        for (int i = 3; i < arguments.length; i++) {
+            String[] setting = arguments[i].split("=", 2);
+            settings.put(setting[0], setting[1]);
+        }
         KafkaStreams streams = new KafkaStreams(builder.build(settings), settings);
         streams.setStateListener((now, before) -> {
             if (now == KafkaStreams.State.ERROR) Runtime.getRuntime().halt(1);
@@ -71,16 +75,12 @@ public class StreamsPeer {
         streams.start();
     }
 
-    static Properties settings(String address, String run, String commitMs) {
+    static Properties settings(String address, String run) {
         Properties settings = new Properties();
         settings.put("bootstrap.servers", address);
         settings.put("application.id", run);
         settings.put("state.dir", "state");
         settings.put("processing.guarantee", "exactly_once_v2");
-        settings.put("commit.interval.ms", commitMs);
-        settings.put("statestore.cache.max.bytes", 64 << 20);
-        settings.put("consumer.max.partition.fetch.bytes", 8 << 20);
-        settings.put("producer.batch.size", 256 * 1024);
         // The default of 10 s would abort a large commit on a busy machine.
         settings.put("producer.transaction.timeout.ms", 60_000);
         // A table's source topic then serves as its changelog.

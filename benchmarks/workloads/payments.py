@@ -4,13 +4,15 @@ from datetime import UTC, datetime
 
 from benchmarks.workloads.workload import Source, Workload
 
+IDLE_SECONDS = 5
+
 _ORDERS = 10_000
 _IS_NEW = f"n >= {_ORDERS * 9 // 10}"
 _PLACED = f"IF({_IS_NEW}, TIMESTAMP '{datetime.now(UTC):%F %T}', TIMESTAMP '2020-01-01' + to_seconds(n))"
 
 
 def _timed(name: str, time: str, rows: str, count: int = 0) -> Source:
-    settings = f"time_column = '{time}', max_lateness = '5 seconds', idle_timeout = '5 seconds'"
+    settings = f"time_column = '{time}', max_lateness = '5 seconds', idle_timeout = '{IDLE_SECONDS} seconds'"
     return Source(name, f"order_id BIGINT, {time} TIMESTAMP", lambda: rows, count=count, settings=settings)
 
 
