@@ -28,15 +28,17 @@ _PEERS = {
     "Faust": peers.faust,
 }
 _RATES, _PARTITIONS = [100, 2000, 20_000], 24
+_BEHIND_MS = 2000
 # The most that Weir may take of Kafka Streams' figure, by workload and rate.
 _TARGETS = {("union", 2000): {"cores": 0.7, "p99": 0.8}, ("orders", 2000): {"cores": 0.7, "p99": 0.6}}
 
 
 def describe(result: Result) -> str:
     cores = result.cores
+    warning = ". It may have fallen behind, and then needs more cores than this" if result.p99_ms > _BEHIND_MS else ""
     return (
         f"{cores.engine:.3f} cores, broker {cores.broker:.3f}, harness {cores.harness:.3f}; "
-        f"p50 {result.p50_ms:,.0f} ms, p99 {result.p99_ms:,.0f} ms"
+        f"p50 {result.p50_ms:,.0f} ms, p99 {result.p99_ms:,.0f} ms{warning}"
     )
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import psutil
 
-_STALL_SECONDS = 60
+_IDLE_SECONDS, _SILENT_SECONDS = 120, 900
 
 
 def peak_rss(pid: int | None = None) -> int:
@@ -53,10 +53,10 @@ class Engine:
                 self.fail(f"exited with status {process.returncode}")
 
     def check_progress(self, since: float, cpu: float, due: str) -> None:
-        """Fails if it has mostly been idle for long, since the time and CPU of its last output."""
+        """Given the time and CPU of its last output, fails if it has been idle for long, or silent for longer."""
         self.check()
         quiet = time.monotonic() - since
-        if quiet > _STALL_SECONDS and self.cpu() - cpu < quiet / 4:
+        if quiet > _SILENT_SECONDS or (quiet > _IDLE_SECONDS and self.cpu() - cpu < quiet / 10):
             self.fail(f"stalled, {due}")
 
     def fail(self, what: str) -> NoReturn:
