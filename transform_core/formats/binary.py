@@ -41,7 +41,7 @@ def content(values: pa.Array) -> np.ndarray:
 def sizes(values: pa.Array) -> np.ndarray:
     """0 for NULL."""
     bounds = offsets(values)
-    lengths = bounds[1:] - bounds[:-1]
+    lengths: np.ndarray = bounds[1:] - bounds[:-1]
     return lengths * is_present(values) if values.null_count else lengths
 
 
