@@ -69,6 +69,7 @@ async def test_from_check_to_problems(served):
         "weir_records_read_total": 3,
         "weir_records_written_total": 1,
         "weir_problems_total": 1,
+        "weir_lookup_misses_total": 0,
         "weir_state_bytes": 0,
     }
 

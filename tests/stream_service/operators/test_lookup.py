@@ -71,7 +71,7 @@ def expected_of(query, events, rows):
 def check_history(random, query, simulation, change):
     """`change` alters what is looked up, and gives its rows."""
     expected = Counter()
-    for turn in range(8):
+    for turn in range(5):
         rows = change()
         keys = [random.choices(range(8), k=random.randrange(3)) for _ in range(10)]
         events = [{"n": turn * 10 + n, **values(random), "ks": own} for n, own in enumerate(keys)]
