@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 from batch.engine.session import Session
 from batch.engine.steps import joined, safe
 from transform_core.errors import RunFailed
-from transform_core.expressions.expression import Expr, Slot
+from transform_core.expressions.expression import Slot, as_test
 from transform_core.plan.prune_columns import evaluated
 from transform_core.plan.relations import Filter, Join, Relation
 from transform_core.sql.render import failure_of
@@ -30,7 +29,7 @@ def check_step(
     """Raises RunFailed if any row fails. `carried` are the inputs' columns."""
     groups = [(evaluated(step, needed), f"({inputs[0]})", step.inputs[:1])]
     if isinstance(step, Filter):
-        groups = [([("the condition", _as_test(step.condition))], f"({inputs[0]})", step.inputs)]
+        groups = [([("the condition", as_test(step.condition))], f"({inputs[0]})", step.inputs)]
     if isinstance(step, Join):
         # An equality is asked only about the rows that those before it have matched.
         groups = [
@@ -39,7 +38,7 @@ def check_step(
             for side in (0, 1)
         ]
         if step.condition:
-            groups.append(([("the condition", _as_test(step.condition))], joined(step, inputs, True), step.inputs))
+            groups.append(([("the condition", as_test(step.condition))], joined(step, inputs, True), step.inputs))
     for values, rows, of in groups:
         if reasons := [failure_of(value, name).sql for name, value in values if value.failures]:
             shown = [(slot.name, slot.id) for inner in of for slot in inner.slots if slot in carried and slot.name]
@@ -67,7 +66,3 @@ _WAY_OUT = "Put the rows right, filter them out, or guard the expression with CA
 def _matched(step: Join, inputs: Sequence[str], side: int, keys: int) -> str:
     on = " AND ".join(f"{safe(left)} = {safe(right)}" for left, right in step.keys[:keys])
     return f"(FROM ({inputs[side]}) SEMI JOIN ({inputs[1 - side]}) ON {on})" if keys else f"({inputs[side]})"
-
-
-def _as_test(condition: Expr) -> Expr:
-    return replace(condition, sql=condition.condition)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from batch.graph.document import Entry
 from transform_core.errors import BadInput, Refused, collecting, nearest
 from transform_core.expressions.casts import cast
-from transform_core.expressions.expression import NULL, Expr
-from transform_core.expressions.notes import Doubt, placed_at
+from transform_core.expressions.expression import NULL, Constant, Expr
+from transform_core.expressions.notes import Doubt
 from transform_core.plan.binding.expression import literal_text
 from transform_core.syntax.source import placed
 from transform_core.types import Type
@@ -25,7 +24,7 @@ def bind_variables(declared: Entry | None, given: Mapping[str, str] | None, erro
         value = _constant(None, type_)
         with collecting(errors), placed(entry.source, (default or entry).span):
             value = _constant(None if default is None or default.is_null else default.text, type_)
-            value = replace(value, notes=placed_at(value.notes, entry.source.place((default or entry).span)))
+            value = value.written_at(entry.source.place((default or entry).span))
         if given and name.text.lower() in unused:
             try:
                 value = _given(given[unused.pop(name.text.lower())], type_)
@@ -44,7 +43,7 @@ def bind_variables(declared: Entry | None, given: Mapping[str, str] | None, erro
 def _constant(value: str | None, type_: Type) -> Expr:
     # Not a literal, so that what a check accepts doesn't depend on the value.
     typed = cast(NULL if value is None else literal_text(value), type_)
-    return Expr(typed.sql, type_, notes=typed.notes)
+    return Constant(typed.sql, type=type_).noting(*typed.notes)
 
 
 def _given(value: str, type_: Type) -> Expr:

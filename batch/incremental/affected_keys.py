@@ -12,7 +12,7 @@ from batch.engine.session import Session
 from batch.engine.steps import safe, select, typed
 from batch.incremental.feed import Unfit
 from batch.incremental.push_down_keys import Restrictor
-from transform_core.expressions.expression import Expr, Slot
+from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.plan.relations import (
     Aggregate,
     Filter,
@@ -97,7 +97,7 @@ class Tracer:
                 )
             case Aggregate() if inner:
                 return self._both_versions(
-                    step, inner, step.keys, [Expr(s.id, s.type, (s,)) for s in step.slots[: len(step.keys)]], wanted
+                    step, inner, step.keys, [read(s) for s in step.slots[: len(step.keys)]], wanted
                 )
             case OverWindow() if inner and (keys := self._new.partition_of(step)) != []:
                 if keys is None or set(wanted) <= {key.slot for key in keys}:

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from batch.engine.session import Session
-from batch.engine.steps import safe
 from batch.stores.delta import Bounds
 from transform_core import types
-from transform_core.expressions.expression import Expr, Slot, read
+from transform_core.expressions.conditions import all_of
+from transform_core.expressions.expression import Expr, Slot, in_template, read, splice, tried
 from transform_core.plan.derive_keys import recoverable
 from transform_core.plan.relations import Filter, Materialized, Relation, SemiJoin
-from transform_core.types import quote_text
 
 _ORDERED = {*types.INTEGERS, *types.TIMES}
 
@@ -85,20 +84,19 @@ class Probe:
     def picking(self, rows: Relation) -> Iterator[Relation]:
         """The steps that pick from the rows, in order."""
         for part in (part for part in self.parts if part.floor):
-            least = quote_text((self.tuples.range_of(part.column) or ("",))[0])
-            test = f"({safe(part.value)} >= CAST(CAST({least} AS TIMESTAMP) AS {part.value.type}))"
-            yield (rows := Filter(rows.slots, (rows,), Expr(test, types.BOOLEAN, part.value.reads), ""))
+            least = in_template((self.tuples.range_of(part.column) or ("",))[0])
+            test = f"({{0}} >= CAST(CAST({least} AS TIMESTAMP) AS {part.value.type}))"
+            yield (rows := Filter(rows.slots, (rows,), splice(test, [tried(part.value)], types.BOOLEAN), ""))
         if equal := [part for part in self.parts if not part.floor]:
             slots = tuple(Slot(f"k{number}", "", part.value.type) for number, part in enumerate(equal))
             columns = ", ".join(f"{part.column} AS {slot.id}" for part, slot in zip(equal, slots, strict=True))
-            tests = (
-                f"{safe(part.value)} {'=' if self.tuples.range_of(part.column) else 'IS NOT DISTINCT FROM'} {slot.id}"
-                for part, slot in zip(equal, slots, strict=True)
-            )
-            reads = (*slots, *(slot for part in equal for slot in part.value.reads))
             stored = Materialized(slots, (), f"SELECT {columns} FROM {self.tuples.table}")
-            condition = Expr(" AND ".join(tests), types.BOOLEAN, reads)
+            condition = all_of(list(map(self._matches, equal, slots)))
             yield SemiJoin(rows.slots, (rows, stored), (), (False, False), condition, None, anti=False)
+
+    def _matches(self, part: Part, stored: Slot) -> Expr:
+        operator = "=" if self.tuples.range_of(part.column) else "IS NOT DISTINCT FROM"
+        return splice(f"({{0}} {operator} {{1}})", [tried(part.value), read(stored)], types.BOOLEAN)
 
     def _implied(self, part: Part) -> Iterator[Part]:
         value = part.value
@@ -106,7 +104,7 @@ class Probe:
             yield part
             return
         never_null = self.tuples.range_of(part.column) is not None
-        for each in () if part.floor else (value, *(value.determines if never_null else ())):
+        for each in () if part.floor else (value, *(value.facts.determines if never_null else ())):
             yield from (Part(read(slot), slot.id) for slot in recoverable(each) if slot in self.tuples.witnesses)
-        if value.floor_of and never_null:
-            yield from self._implied(Part(value.floor_of, part.column, floor=True))
+        if value.facts.floor_of and never_null:
+            yield from self._implied(Part(value.facts.floor_of, part.column, floor=True))

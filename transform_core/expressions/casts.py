@@ -7,8 +7,20 @@ from dataclasses import replace
 
 from transform_core import types
 from transform_core.errors import Refused
-from transform_core.expressions import json_paths, json_sql, nested, text_casts
-from transform_core.expressions.expression import FAIL, Expr, apply, combine, derive, is_valid, probe, sql_type, text
+from transform_core.expressions import json_paths, json_sql, lambdas, nested, text_casts
+from transform_core.expressions.constants import is_valid, probe
+from transform_core.expressions.expression import (
+    FAIL,
+    Constant,
+    Expr,
+    Template,
+    Try,
+    apply,
+    splice,
+    sql_type,
+    text,
+    verbatim,
+)
 from transform_core.expressions.notes import Change, Doubt, inside_try
 from transform_core.types import NESTED, NUMBERS, TIMES, Column, Kind, Type
 
@@ -18,12 +30,12 @@ _KEEPS_TEXT = {(Kind.INT, Kind.BIGINT), *((kind, Kind.VARCHAR) for kind in (Kind
 
 def cast(value: Expr, to: Type) -> Expr:
     if _is_already(value, to):
-        return value if value.type == to else replace(value, type=to, is_local=None)
+        return value if value.type == to else replace(value, type=to).knowing(is_local=None)
     result = _cast(value, to)
     if value.literal is not None and result.failures:
         return _constant(value, result)
     if {value.kind, to.kind} == TIMES:
-        return replace(result, floor_of=value)
+        return result.knowing(floor_of=value)
     return result.made_of(value) if (value.kind, to.kind) in _KEEPS_TEXT else result
 
 
@@ -43,14 +55,12 @@ def attempt(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
 
     def guarded(operand: Expr) -> Expr:
         changed = change(operand)
-        is_native = changed.sql == f"CAST({operand.sql} AS {sql_type(changed.type)})"
-        sql = f"TRY_{changed.sql}" if is_native else f"TRY({changed.sql})"
-        return Expr(sql, changed.type, notes=inside_try(changed.notes))
+        native = f"CAST({{0}} AS {verbatim(sql_type(changed.type))})"
+        if isinstance(changed, Template) and changed.template == native and changed.operands[0] is operand:
+            return splice(f"TRY_{native}", [operand], changed.type).noting(*changed.notes, *inside_try(changed.notes))
+        return Try(type=changed.type, operands=(changed,)).noting(*inside_try(changed.notes))
 
-    if not value.failures:
-        return derive(value, guarded, shared=False)
-    result = guarded(value.standing_for("tried"))
-    return combine(f"list_transform([{value.sql}], lambda tried: {result.sql})[1]", result.type, [value, result])
+    return lambdas.before(value, guarded)
 
 
 def _is_already(value: Expr, to: Type) -> bool:
@@ -64,7 +74,7 @@ def _constant(literal: Expr, result: Expr) -> Expr:
     if result.kind in NESTED and result.notes and not is_valid(result.sql):
         return result.noting(Doubt(f"{cause}.", ""))
     probe(result.sql, cause)
-    return Expr(result.sql, result.type).noting(*literal.notes, *result.notes)
+    return Constant(result.sql, type=result.type).noting(*literal.notes, *result.notes)
 
 
 def whole_digits(type_: Type) -> int:
@@ -74,7 +84,7 @@ def whole_digits(type_: Type) -> int:
 def _cast(value: Expr, to: Type) -> Expr:
     source, target = value.kind, to.kind
     if source == Kind.NULL:
-        return combine(f"CAST({value.sql} AS {sql_type(to)})", to, [value])
+        return splice(f"CAST({{0}} AS {verbatim(sql_type(to))})", [value], to)
     if source == Kind.JSON:
         return _from_json(value, to)
     if source == Kind.VARCHAR:
@@ -110,14 +120,14 @@ def _names(struct: Type) -> set[str]:
 def _repack(value: Expr, to: Type, part: Callable[[Expr, str], Expr]) -> Expr:
     def build(struct: Expr) -> Expr:
         packed = nested.pack([(field.name, cast(part(struct, field.name), field.type)) for field in to.fields])
-        return combine(packed.sql, to, [packed])
+        return replace(packed, type=to)
 
     return nested.unless_null(value, build)
 
 
 def _from_json(value: Expr, to: Type) -> Expr:
     if to.kind == Kind.VARCHAR:
-        return combine(value.sql, to, [value])
+        return splice("{0}", [value], to)
     if to.kind not in NESTED:
         return cast(json_sql.as_text(value), to)
     bracket, shape = ("[", "an array") if to.kind == Kind.ARRAY else ("{{", "an object")

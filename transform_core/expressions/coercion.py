@@ -11,7 +11,7 @@ from functools import reduce
 from transform_core import types
 from transform_core.errors import Refused
 from transform_core.expressions.casts import cast, whole_digits
-from transform_core.expressions.expression import Expr
+from transform_core.expressions.expression import Constant, Expr
 from transform_core.types import INTEGERS, NESTED, NUMBERS, TIMES, Clock, Column, Kind, Type
 
 _PLAIN_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)", re.ASCII)
@@ -23,7 +23,7 @@ def number(digits: str) -> Expr:
     if not _PLAIN_NUMBER.fullmatch(digits):
         if not re.fullmatch(rf"{_PLAIN_NUMBER.pattern}[eE][+-]?\d+", digits, re.ASCII) or math.isinf(float(digits)):
             raise Refused(f"{digits} isn't a number that a DOUBLE can hold.", "Write it as in 1.5e10.")
-        return Expr(f"CAST('{digits}' AS DOUBLE)", types.DOUBLE)
+        return Constant(f"CAST('{digits}' AS DOUBLE)", type=types.DOUBLE)
     whole, point, fraction = digits.lstrip("-").partition(".")
     precision = max(len(whole.lstrip("0")), 1) + len(fraction)
     if precision > types.MAX_PRECISION:
@@ -31,9 +31,9 @@ def number(digits: str) -> Expr:
     value = Decimal(digits)
     if point or not -(2**63) <= value < 2**63:
         type_ = types.decimal(precision, len(fraction))
-        return Expr(f"CAST('{value:f}' AS {type_})", type_)
+        return Constant(f"CAST('{value:f}' AS {type_})", type=type_)
     type_ = types.INT if -(2**31) <= value < 2**31 else types.BIGINT
-    return Expr(f"CAST({int(value)} AS {type_})", type_, literal=int(value))
+    return Constant(f"CAST({int(value)} AS {type_})", type=type_, literal=int(value))
 
 
 def as_decimal(value: Expr) -> Type:

@@ -3,13 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from transform_core import types
 from transform_core.errors import Refused
 from transform_core.expressions.coercion import unify, widen
-from transform_core.expressions.expression import Expr, apply, combine, eagerly
+from transform_core.expressions.expression import Expr, apply, as_test, placeholders, splice
 from transform_core.types import Kind
+
+
+class And(Expr):
+    """DuckDB may evaluate the operands of AND in any order, but those of a CASE only in theirs."""
+
+    def _write(self) -> str:
+        if not self.failures:
+            return f"({' AND '.join(term.sql for term in self.operands)})"
+        # After a NULL, a later term can still make the whole false, but it mustn't fail.
+        tried = " AND ".join(f"TRY({term.sql})" for term in self.operands)
+        return f"CASE WHEN {self.truth} THEN true ELSE {tried} END"
+
+    def _write_truth(self) -> str:
+        if not self.failures:
+            return f"({' AND '.join(term.condition for term in self.operands)})"
+        excluded = "".join(f"WHEN {term.condition} IS NOT TRUE THEN false " for term in self.operands)
+        return f"CASE {excluded}ELSE true END"
+
+    def _equates(self) -> tuple[tuple[Expr, Expr], ...]:
+        return tuple(pair for term in self.operands for pair in term.equates)
+
+
+class Or(Expr):
+    """No term is evaluated after one that is true, if any can fail."""
+
+    def _write(self) -> str:
+        plain = f"({' OR '.join(term.sql for term in self.operands)})"
+        return self._first_true(otherwise=plain) if self.failures else plain
+
+    def _write_truth(self) -> str:
+        if self.failures:
+            return self._first_true(otherwise="false")
+        return f"({' OR '.join(term.condition for term in self.operands)})"
+
+    def _first_true(self, otherwise: str) -> str:
+        return f"CASE {''.join(f'WHEN {term.condition} THEN true ' for term in self.operands)}ELSE {otherwise} END"
 
 
 def boolean(value: Expr) -> Expr:
@@ -27,43 +62,25 @@ def comparable(values: Sequence[Expr]) -> list[Expr]:
 
 def compare(left: Expr, operator: str, right: Expr) -> Expr:
     comparison = apply(f"({{0}} {operator} {{1}})", comparable([left, right]), types.BOOLEAN)
-    return replace(comparison, equates=((left, right),) if operator == "=" else ())
+    return comparison.knowing(equal=(left, right)) if operator == "=" else comparison
 
 
 def among(value: Expr, choices: Sequence[Expr]) -> Expr:
     if not choices:
         raise Refused("IN needs at least one value.")
-    operands = comparable([value, *choices])
-    sql = eagerly(operands, lambda values: f"({values[0].sql} IN ({', '.join(v.sql for v in values[1:])}))")
-    return combine(sql, types.BOOLEAN, operands)
+    return apply(f"({{0}} IN ({placeholders(len(choices), first=1)}))", comparable([value, *choices]), types.BOOLEAN)
 
 
 def all_of(terms: Sequence[Expr]) -> Expr:
-    """AND. DuckDB may evaluate its operands in any order, but those of a CASE only in theirs."""
-    equates = tuple(pair for term in terms for pair in term.equates)
-    plain = " AND ".join(term.sql for term in terms)
-    if not any(term.failures for term in terms):
-        truth = " AND ".join(term.condition for term in terms)
-        return replace(combine(f"({plain})", types.BOOLEAN, terms), truth=f"({truth})", equates=equates)
-    truth = f"CASE {''.join(f'WHEN {t.condition} IS NOT TRUE THEN false ' for t in terms)}ELSE true END"
-    # After a NULL, a later term can still make the whole false, but it mustn't fail.
-    tried = " AND ".join(f"TRY({term.sql})" for term in terms)
-    return replace(
-        combine(f"CASE WHEN {truth} THEN true ELSE {tried} END", types.BOOLEAN, terms), truth=truth, equates=equates
-    )
+    return And(type=types.BOOLEAN, operands=tuple(terms))
 
 
 def any_of(terms: Sequence[Expr]) -> Expr:
-    plain = f"({' OR '.join(term.sql for term in terms)})"
-    if not any(term.failures for term in terms):
-        return replace(combine(plain, types.BOOLEAN, terms), truth=f"({' OR '.join(t.condition for t in terms)})")
-    found = "".join(f"WHEN {term.condition} THEN true " for term in terms)
-    whole = combine(f"CASE {found}ELSE {plain} END", types.BOOLEAN, terms)
-    return replace(whole, truth=f"CASE {found}ELSE false END")
+    return Or(type=types.BOOLEAN, operands=tuple(terms))
 
 
 def choose(conditions: Sequence[Expr], results: Sequence[Expr]) -> Expr:
     """CASE. The last of the results is the ELSE."""
-    conditions, results = [boolean(condition) for condition in conditions], unify(results)
-    whens = "".join(f"WHEN {c.condition} THEN {r.sql} " for c, r in zip(conditions, results, strict=False))
-    return combine(f"CASE {whens}ELSE {results[-1].sql} END", results[0].type, [*conditions, *results])
+    tests, results = [as_test(boolean(condition)) for condition in conditions], unify(results)
+    whens = "".join(f"WHEN {{{number}}} THEN {{{len(tests) + number}}} " for number in range(len(tests)))
+    return splice(f"CASE {whens}ELSE {{{2 * len(tests)}}} END", [*tests, *results], results[0].type)

@@ -1,23 +1,30 @@
-"""A typed expression, already written in DuckDB's SQL."""
+"""Typed expression trees, and the functions that build their plainest nodes.
+
+A node works out its SQL, the columns that it reads and the ways in which it fails from its operands, when it is
+made. So a node that is made again over other operands, as `rewrite.py` does, is right in all three.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
 from transform_core import types
-from transform_core.errors import Refused
-from transform_core.expressions.notes import Note
-from transform_core.sql.engine import Engine, EvaluationError
+from transform_core.errors import Place
+from transform_core.expressions.notes import Note, placed_at
 from transform_core.types import Kind, Type, quote_name, quote_text
 
 _SHORT = 80
-# Text that a user wrote has its quotes doubled, so only SECRET() gives this.
-_SECRET = re.compile(r"weir_secret\('(\w+)'\)")
+_PLACEHOLDER = re.compile(r"\{(\d+)\}")
+
+# Evaluating this is an error. DuckDB's own error() can't stand inside TRY.
+FAIL = "CAST(CAST('!' AS INT) AS {})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +45,9 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Expr:
-    sql: str
-    type: Type
-    reads: tuple[Slot, ...] = ()
-    failures: tuple[Failure, ...] = ()
-    literal: str | int | None = None
-    # A cheaper form of a condition, for where only "true or not" matters.
-    truth: str | None = None
+class Facts:
+    """What is known of an expression's value, in terms of other expressions."""
+
     # For proving that keys can't collide: the values whose texts, one after another, make this one.
     parts: tuple[Expr, ...] = ()
     # Whether the parts are kept apart, so that each can be recovered.
@@ -53,11 +55,67 @@ class Expr:
     # For incremental runs: a time that this one is never after, and values that it determines unless it is NULL.
     floor_of: Expr | None = None
     determines: tuple[Expr, ...] = ()
-    # Of a condition: the pairs that are equal wherever it is true.
-    equates: tuple[tuple[Expr, Expr], ...] = ()
-    # Of a time that was read from text: SQL for whether it is a local time, for as long as that can be told.
-    is_local: str | None = None
-    notes: tuple[Note, ...] = ()
+    # Of an equality: its two sides, before they were converted to one type.
+    equal: tuple[Expr, Expr] | None = None
+    # Of a time that was read from text: whether it is a local time, for as long as that can be told.
+    is_local: Expr | None = None
+
+    def expressions(self) -> list[Expr]:
+        return [*self.parts, *self.determines, *(self.equal or ()), *filter(None, (self.floor_of, self.is_local))]
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Facts:
+        return Facts(
+            tuple(map(change, self.parts)),
+            self.escaped,
+            self.floor_of and change(self.floor_of),
+            tuple(map(change, self.determines)),
+            self.equal and (change(self.equal[0]), change(self.equal[1])),
+            self.is_local and change(self.is_local),
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Expr:
+    """A node of an expression tree. Each kind of node says in `_write` how it is written in DuckDB's SQL."""
+
+    type: Type
+    operands: tuple[Expr, ...] = ()
+    # How it can fail when none of its operands does.
+    fails: str = ""
+    # The value of text or a whole number that was written out.
+    literal: str | int | None = None
+    facts: Facts = Facts()
+    own_notes: tuple[Note, ...] = ()
+    # Where the user wrote it. The failures and doubts in it that have no place of their own are put here.
+    place: Place | None = None
+
+    # These are about the whole tree.
+    sql: str = field(init=False)
+    reads: tuple[Slot, ...] = field(init=False)
+    failures: tuple[Failure, ...] = field(init=False)
+    notes: tuple[Note, ...] = field(init=False)
+    # Of a condition: a cheaper form for where only "true or not" matters, and the pairs that are equal if it is true.
+    truth: str | None = field(init=False)
+    equates: tuple[tuple[Expr, Expr], ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Operands are made first, so that even the deepest tree needs no recursion.
+        settle = partial(object.__setattr__, self)
+        settle("reads", self._reads())
+        settle("failures", self._failures())
+        settle("notes", self._notes())
+        settle("equates", self._equates())
+        settle("truth", self._write_truth())
+        settle("sql", self._write())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self._meaning == other._meaning
+
+    def __hash__(self) -> int:
+        return hash(self._meaning)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.sql}: {self.type}>"
 
     @property
     def kind(self) -> Kind:
@@ -70,51 +128,219 @@ class Expr:
     @property
     def slot(self) -> Slot | None:
         """The column that this is, if it is just that."""
-        return self.reads[0] if self.reads and self.sql == self.reads[0].id else None
+        return None
+
+    def walk(self) -> Iterator[Expr]:
+        """This node and all below it, each once."""
+        seen, pending = set(), [self]
+        while pending:
+            if id(node := pending.pop()) not in seen:
+                seen.add(id(node))
+                yield node
+                pending += reversed(node.operands)
+
+    def knowing(self, **facts: Any) -> Expr:
+        """The same, with these fields of its `Facts`."""
+        return replace(self, facts=replace(self.facts, **facts))
 
     def made_of(self, *parts: Expr, escaped: bool = False) -> Expr:
-        return replace(self, parts=parts, escaped=escaped)
+        return self.knowing(parts=parts, escaped=escaped)
 
     def noting(self, *notes: Note) -> Expr:
-        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
+        return replace(self, own_notes=(*self.own_notes, *notes)) if notes else self
 
-    def standing_for(self, sql: str, type_: Type | None = None) -> Expr:
-        """A plain expression of this one's type: a name it is bound to, or a part of it."""
-        return Expr(sql, type_ or self.type)
+    def written_at(self, place: Place) -> Expr:
+        return replace(self, place=self.place or place, own_notes=placed_at(self.own_notes, place))
+
+    @property
+    def _meaning(self) -> tuple[object, ...]:
+        return self.sql, self.type, self.reads, self.failures
+
+    def _write(self) -> str:
+        raise NotImplementedError
+
+    def _write_truth(self) -> str | None:
+        return None
+
+    def _reads(self) -> tuple[Slot, ...]:
+        return tuple(dict.fromkeys(slot for operand in self.operands for slot in operand.reads))
+
+    def _failures(self) -> tuple[Failure, ...]:
+        failures = [failure for operand in self.operands for failure in operand.failures]
+        failures += [Failure(self.fails)] if self.fails else []
+        if self.place and not all(failure.text for failure in failures):
+            written = self.place.covered
+            failures = [Failure(failure.cause, failure.text or written) for failure in failures]
+        return tuple(dict.fromkeys(failures))
+
+    def _notes(self) -> tuple[Note, ...]:
+        below = tuple(note for operand in self.operands for note in operand.notes)
+        return tuple(dict.fromkeys((*(placed_at(below, self.place) if self.place else below), *self.own_notes)))
+
+    def _equates(self) -> tuple[tuple[Expr, Expr], ...]:
+        return (self.facts.equal,) if self.facts.equal else ()
 
 
-NULL = Expr("NULL", types.NULL)
-# Evaluating this is an error. DuckDB's own error() can't stand inside TRY.
-FAIL = "CAST(CAST('!' AS INT) AS {})"
+@dataclass(frozen=True, eq=False, repr=False)
+class ColumnRef(Expr):
+    column: Slot
+
+    @property
+    def slot(self) -> Slot:
+        return self.column
+
+    def _write(self) -> str:
+        return self.column.id
+
+    def _reads(self) -> tuple[Slot, ...]:
+        return (self.column,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Expr):
+    """A value that is known at compile time. `spelling` is its SQL."""
+
+    spelling: str
+
+    def _write(self) -> str:
+        return self.spelling
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parameter(Expr):
+    """A name that a node above gives a value, as a lambda does."""
+
+    name: str
+
+    def _write(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Secret(Expr):
+    """A secret's value. DuckDB asks for it by name, so it is never in the SQL."""
+
+    name: str
+
+    def _write(self) -> str:
+        return f"weir_secret({quote_text(self.name)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RecordTime(Expr):
+    """The Kafka timestamp of the record at hand, which is a stream's clock."""
+
+    def _write(self) -> str:
+        return "_now"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Template(Expr):
+    """SQL in which `{0}`, `{1}`, … stand for the operands, just as they are. So a CASE evaluates only some."""
+
+    template: str
+
+    @property
+    def slot(self) -> Slot | None:
+        return self.operands[0].slot if self.template == "{0}" else None
+
+    def _write(self) -> str:
+        return self.template.format(*(operand.sql for operand in self.operands))
+
+
+class Operation(Template):
+    """A function or operator. A long operand is written once, and every one that can fail is evaluated."""
+
+    def _write(self) -> str:
+        mentions = Counter(map(int, _PLACEHOLDER.findall(self.template)))
+        operands = dict(enumerate(self.operands))
+        repeated = [n for n, operand in operands.items() if mentions[n] > 1 and operand.literal is None]
+        varying = [n for n, operand in operands.items() if operand.literal is None and operand.kind != Kind.NULL]
+        written = {n: operand.sql for n, operand in operands.items()}
+        first = next(iter(mentions), 0)
+        if len(varying) < 2 or not any(operands[n].failures for n in varying if n != first):
+            return self._fill(written, repeated)
+        # DuckDB skips a call's later operands when an earlier one is NULL throughout the rows at hand, so whether
+        # a row failed would depend on its neighbours. It skips no field of a struct.
+        fields = ", ".join(f"o{n} := {written[n]}" for n in varying)
+        body = self._fill(written | {n: f"struct_extract(operands, 'o{n}')" for n in varying}, repeated)
+        return f"list_transform([struct_pack({fields})], lambda operands: {body})[1]"
+
+    def _fill(self, written: dict[int, str], repeated: Sequence[int]) -> str:
+        if not repeated:
+            return self.template.format(*written.values())
+        return share(written[repeated[0]], lambda name: self._fill(written | {repeated[0]: name}, repeated[1:]))
+
+
+class Try(Expr):
+    """Its operand, or NULL where that would fail."""
+
+    def _write(self) -> str:
+        return f"TRY({self.operands[0].sql})"
+
+    def _failures(self) -> tuple[Failure, ...]:
+        return ()
+
+
+class Truth(Expr):
+    """A condition of which only "true or not" matters: where that is NULL, this may be false."""
+
+    def _write(self) -> str:
+        return self.operands[0].condition
+
+
+NULL: Expr = Constant("NULL", type=types.NULL)
 
 
 def read(slot: Slot) -> Expr:
-    return Expr(slot.id, slot.type, reads=(slot,))
+    return ColumnRef(slot, type=slot.type)
 
 
 def text(value: str) -> Expr:
-    return Expr(f"CAST({quote_text(value)} AS VARCHAR)", types.VARCHAR, literal=value)
+    return Constant(f"CAST({quote_text(value)} AS VARCHAR)", type=types.VARCHAR, literal=value)
 
 
-def secret(name: str) -> Expr:
-    return Expr(f"weir_secret({quote_text(name)})", types.VARCHAR)
+def apply(template: str, operands: Sequence[Expr], type_: Type, fails: str = "") -> Expr:
+    """An `Operation`, with the operands in the place of `{0}`, `{1}`, …."""
+    return Operation(template, type=type_, operands=tuple(operands), fails=fails)
 
 
-def is_secret(value: Expr) -> bool:
-    return bool(_SECRET.fullmatch(value.sql))
+def splice(template: str, operands: Sequence[Expr], type_: Type, fails: str = "") -> Expr:
+    """A `Template`, with the operands in the place of `{0}`, `{1}`, …."""
+    return Template(template, type=type_, operands=tuple(operands), fails=fails)
+
+
+def tried(value: Expr) -> Expr:
+    """NULL where it would fail."""
+    return Try(type=value.type, operands=(value,)) if value.failures else value
+
+
+def as_test(condition: Expr) -> Expr:
+    return Truth(type=condition.type, operands=(condition,))
 
 
 def secrets_of(value: Expr) -> list[str]:
     """Their names. The compiler evaluates no constant that has one, or an error could tell of its value."""
-    return _SECRET.findall(value.sql)
+    return [node.name for node in value.walk() if isinstance(node, Secret)]
 
 
-def combine(sql: str, type_: Type, operands: Sequence[Expr], fails: str = "") -> Expr:
-    """An expression built from others: it reads what they read, and fails where they do."""
-    reads = dict.fromkeys(slot for operand in operands for slot in operand.reads)
-    failures = dict.fromkeys(failure for operand in operands for failure in operand.failures)
-    notes = tuple(dict.fromkeys(note for operand in operands for note in operand.notes))
-    return Expr(sql, type_, tuple(reads), (*failures, Failure(fails)) if fails else tuple(failures), notes=notes)
+def reads_now(values: Iterable[Expr]) -> bool:
+    return any(isinstance(node, RecordTime) for value in values for node in value.walk())
+
+
+def placeholders(count: int, first: int = 0) -> str:
+    """`{0}, {1}, …`, for a template that takes any number of operands."""
+    return ", ".join(f"{{{first + number}}}" for number in range(count))
+
+
+def verbatim(sql: str) -> str:
+    """SQL that can stand in a template, whatever braces it has."""
+    return sql.replace("{", "{{").replace("}", "}}")
+
+
+def in_template(value: str) -> str:
+    """SQL for a text, that can stand in a template."""
+    return verbatim(quote_text(value))
 
 
 def share(sql: str, body: Callable[[str], str]) -> str:
@@ -131,54 +357,6 @@ def variable(sql: str) -> str:
     return f"v{xxh3_64_hexdigest(sql.encode(errors='replace'))[:12]}"
 
 
-def derive(operand: Expr, body: Callable[[Expr], Expr], shared: bool = True) -> Expr:
-    """`body` applied to the operand, which it may mention more than once if `shared`."""
-    results: list[Expr] = []
-
-    def write(sql: str) -> str:
-        results.append(body(operand.standing_for(sql)))
-        return results[0].sql
-
-    sql = share(operand.sql, write) if shared else write(operand.sql)
-    return combine(sql, results[0].type, [operand, results[0]])
-
-
-def eagerly(operands: Sequence[Expr], write: Callable[[Sequence[Expr]], str], first: int = 0) -> str:
-    """What `write` makes of the operands, with every one that can fail evaluated. `write` starts with the `first`.
-
-    DuckDB skips a call's later operands when an earlier one is NULL throughout the rows at hand, so whether a
-    row failed would depend on its neighbours. It skips no field of a struct.
-    """
-    varying = [index for index, operand in enumerate(operands) if operand.literal is None and operand.kind != Kind.NULL]
-    if len(varying) < 2 or not any(operands[index].failures for index in varying if index != first):
-        return write(operands)
-    names = list(operands)
-    for index in varying:
-        names[index] = operands[index].standing_for(f"struct_extract(operands, 'o{index}')")
-    fields = ", ".join(f"o{index} := {operands[index].sql}" for index in varying)
-    return f"list_transform([struct_pack({fields})], lambda operands: {write(names)})[1]"
-
-
-def apply(template: str, operands: Sequence[Expr], type_: Type, fails: str = "") -> Expr:
-    """Fills `{0}`, `{1}`, … in with the operands."""
-
-    def fill(values: Sequence[Expr], done: tuple[str, ...] = ()) -> str:
-        if len(done) == len(values):
-            return template.format(*done)
-        operand = values[len(done)]
-        if operand.literal is None and template.count(f"{{{len(done)}}}") > 1:
-            return share(operand.sql, lambda name: fill(values, (*done, name)))
-        return fill(values, (*done, operand.sql))
-
-    first = min(range(len(operands)), key=lambda index: template.find(f"{{{index}}}"), default=0)
-    return combine(eagerly(operands, fill, first), type_, operands, fails)
-
-
-def in_template(value: str) -> str:
-    """SQL for a text, that can stand in a template for `apply`."""
-    return quote_text(value).replace("{", "{{").replace("}", "}}")
-
-
 def sql_type(type_: Type) -> str:
     """DuckDB's name for a type. JSON stays text there, so that nothing rewrites its numbers."""
     match type_.kind:
@@ -189,28 +367,3 @@ def sql_type(type_: Type) -> str:
         case Kind.STRUCT:
             return f"STRUCT({', '.join(f'{quote_name(f.name)} {sql_type(f.type)}' for f in type_.fields)})"
     return str(type_)
-
-
-@lru_cache(maxsize=4096)
-def _error_of(sql: str) -> str | None:
-    try:
-        Engine().run(f"SELECT ({sql}) IS NULL")
-    except EvaluationError as error:
-        return str(error)
-    return None
-
-
-def is_valid(sql: str) -> bool:
-    """Whether a constant can be evaluated."""
-    return _error_of(sql) is None
-
-
-def holds(condition: str) -> bool:
-    """Whether a constant condition is true."""
-    return is_valid(f"CASE WHEN {condition} THEN 1 ELSE {FAIL.format('INT')} END")
-
-
-def probe(sql: str, complaint: str, way_out: str = "") -> None:
-    """Evaluates a constant now, so that a mistake in it is refused rather than failing on every record."""
-    if error := _error_of(sql):
-        raise Refused(f"{complaint} ({error}).", way_out)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 
 from transform_core import types
 from transform_core.errors import Refused
 from transform_core.expressions import json_paths, nested
-from transform_core.expressions.expression import FAIL, Expr, apply, combine, text
+from transform_core.expressions.expression import FAIL, Expr, apply, in_template, splice, text
 from transform_core.expressions.json_paths import Route
-from transform_core.types import Kind, Type, quote_text
+from transform_core.types import Kind, Type
 
 NOT_JSON = "the text isn't JSON, or the path is invalid"
 
@@ -70,8 +71,7 @@ def field(document: Expr, name: str) -> Expr:
         f"ELSE '/' || replace(replace({alike}[1], '~', '~0'), '/', '~1') END"
     )
     pointer = apply(template, [document, text(name)], types.VARCHAR)
-    found = extract(document, pointer, Route("{1}"))
-    return combine(found.sql, types.JSON, [document], f"two fields match {name}")
+    return replace(extract(document, pointer, Route("{1}")), fails=f"two fields match {name}")
 
 
 def _hidden(route: Route) -> str:
@@ -125,8 +125,7 @@ def to_json(value: Expr) -> Expr:
             return nested.unless_null(value, _object)
         case Kind.INTERVAL:
             raise Refused("an interval has no JSON form.", "Use EPOCH(…) for its seconds.")
-    written = number_text(value)
-    return combine(written.sql, types.JSON, [written])
+    return replace(number_text(value), type=types.JSON)
 
 
 def or_null(value: Expr) -> Expr:
@@ -135,6 +134,6 @@ def or_null(value: Expr) -> Expr:
 
 def _object(struct: Expr) -> Expr:
     values = {field.name: or_null(nested.field(struct, field.name)) for field in struct.type.fields}
-    members = (f"{quote_text(json.dumps(name, ensure_ascii=False))}, ':', {v.sql}" for name, v in values.items())
-    separated = ", ',', ".join(members)
-    return combine(f"concat('{{', {separated}, '}}')", types.JSON, list(values.values()))
+    names = (in_template(json.dumps(name, ensure_ascii=False)) for name in values)
+    members = ", ',', ".join(f"{name}, ':', {{{number}}}" for number, name in enumerate(names))
+    return splice("concat('{{', " + members + ", '}}')", list(values.values()), types.JSON)

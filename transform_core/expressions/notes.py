@@ -72,8 +72,8 @@ Note = Change | Widened | Doubt
 
 
 def inside_try(notes: tuple[Note, ...]) -> tuple[Note, ...]:
-    """An expression's notes, once it stands inside TRY."""
-    return tuple(note.change if isinstance(note, Widened) else note for note in notes)
+    """The further notes that an expression has once it stands inside TRY."""
+    return tuple(note.change for note in notes if isinstance(note, Widened))
 
 
 def placed_at(notes: tuple[Note, ...], place: Place) -> tuple[Note, ...]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from transform_core.expressions.expression import Expr, apply, holds, in_template, is_valid, probe, text
+from transform_core.expressions.constants import holds, is_valid, probe
+from transform_core.expressions.expression import Expr, apply, in_template, text
 from transform_core.expressions.notes import Change, Doubt, Note, Widened, inside_try
 from transform_core.sql.callbacks import INVALID, respell
 from transform_core.types import INTEGERS, TIMES, Kind, Type, quote_text

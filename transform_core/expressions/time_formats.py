@@ -6,9 +6,9 @@ import re
 from datetime import datetime
 
 from transform_core import types
-from transform_core.expressions import times
+from transform_core.expressions import lambdas, times
 from transform_core.expressions.casts import attempt
-from transform_core.expressions.expression import Expr, apply, combine, derive, text
+from transform_core.expressions.expression import Expr, apply, splice, text
 from transform_core.expressions.notes import Change
 from transform_core.types import Clock
 
@@ -27,7 +27,7 @@ _FINITE = (
 def parse(written: Expr, format_: Expr) -> Expr:
     """An instant if the format has a zone, and else a local time."""
     if "%Z" in _pieces(format_):
-        return derive(written, lambda shared: _parse_with_zone(shared, format_))
+        return lambdas.let(written, lambda shared: _parse_with_zone(shared, format_))
     return _parse("strptime", written, format_, _NOT_IN_FORMAT)
 
 
@@ -46,8 +46,9 @@ def write(time: Expr, format_: Expr) -> Expr:
     named = apply("strftime({0}, {1})", [time, in_utc], types.VARCHAR).noting(Change.ZONE_IN_STRFTIME)
     if time.type.clock == Clock.INSTANT:
         return named
-    sql = f"CASE WHEN NOT {time.is_local} THEN {named.sql} ELSE {plain.sql} END"
-    return combine(sql, types.VARCHAR, [named]) if time.is_local else plain
+    if not time.facts.is_local:
+        return plain
+    return splice("CASE WHEN NOT {2} THEN {0} ELSE {1} END", [named, plain, time.facts.is_local], types.VARCHAR)
 
 
 def _pieces(format_: Expr) -> list[str]:

@@ -13,11 +13,12 @@ from transform_core import types
 from transform_core.errors import Refused
 from transform_core.expressions import json_sql
 from transform_core.expressions.casts import cast, try_cast
-from transform_core.expressions.expression import Expr, apply, holds, is_valid
+from transform_core.expressions.constants import holds, is_valid
+from transform_core.expressions.expression import Expr, Try, apply, in_template, splice
 from transform_core.expressions.notes import Change, Doubt
 from transform_core.formats.zones import fixed_offset, is_abbreviation, why_no_zone
 from transform_core.sql.engine import Engine
-from transform_core.types import Clock, Kind, Type, quote_text
+from transform_core.types import Clock, Kind, Type
 
 OUT_OF_RANGE = "the time is out of range"
 
@@ -40,12 +41,13 @@ def written_cast(value: Expr, to: Type, tries: bool) -> Expr:
     if result.type.clock != Clock.AS_WRITTEN:
         return result
     text = json_sql.as_text(value) if value.kind == Kind.JSON else value
-    return replace(result, is_local=f"TRY(NOT regexp_matches({text.sql}, {quote_text(_HAS_ZONE)}))")
+    lacks_zone = splice(f"NOT regexp_matches({{0}}, {in_template(_HAS_ZONE)})", [text], types.BOOLEAN)
+    return result.knowing(is_local=Try(type=types.BOOLEAN, operands=(lacks_zone,)))
 
 
 def like(result: Expr, time: Expr) -> Expr:
     """A time that was computed from another, and so is an instant if that is."""
-    return replace(result, type=types.timestamp(time.type.reads_as), is_local=time.is_local)
+    return replace(result, type=types.timestamp(time.type.reads_as)).knowing(is_local=time.facts.is_local)
 
 
 def at_time_zone(zone: Expr, time: Expr) -> Expr:
@@ -54,12 +56,12 @@ def at_time_zone(zone: Expr, time: Expr) -> Expr:
         return to_instant(time, zone).noting(Change.AT_TIME_ZONE)
     if time.type.clock == Clock.INSTANT:
         return to_local(time, zone)
-    if time.is_local is None:
+    if (is_local := time.facts.is_local) is None:
         return to_local(time, zone).noting(_UNTOLD)
-    operands = [time, _checked(zone), Expr(time.is_local, types.BOOLEAN)]
+    operands = [time, _checked(zone), is_local]
     template = f"CASE WHEN {{2}} THEN {_shift(zone, to_local=False)} ELSE {_shift(zone, to_local=True)} END"
     result = apply(template, operands, time.type, _failure(zone))
-    return replace(result, is_local=f"(NOT {time.is_local})").noting(Change.AT_TIME_ZONE)
+    return result.knowing(is_local=splice("(NOT {0})", [is_local], types.BOOLEAN)).noting(Change.AT_TIME_ZONE)
 
 
 def to_local(instant: Expr, zone: Expr) -> Expr:

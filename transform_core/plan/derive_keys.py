@@ -171,8 +171,8 @@ def recoverable(value: Expr) -> list[Slot]:
     """The columns that can be recovered from a value."""
     if value.slot:
         return [value.slot]
-    varying = [part for part in value.parts if part.reads]
-    return [slot for part in varying for slot in recoverable(part)] if value.escaped or len(varying) == 1 else []
+    varying = [part for part in value.facts.parts if part.reads]
+    return [slot for part in varying for slot in recoverable(part)] if value.facts.escaped or len(varying) == 1 else []
 
 
 def _closure(given: Iterable[Fact], rules: Sequence[Rule]) -> set[Fact]:

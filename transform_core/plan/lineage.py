@@ -47,11 +47,11 @@ class Branch:
             return self.traces[value.slot].form
         if value.literal is not None:
             return (str(value.literal),)
-        forms = tuple(map(self._form, value.parts))
+        forms = tuple(map(self._form, value.facts.parts))
         joined = tuple(piece for form in forms for piece in form)
         if not forms or len(joined) > _LONGEST_FORM:
             return (None,)
-        return (Escaped(forms),) if value.escaped else joined
+        return (Escaped(forms),) if value.facts.escaped else joined
 
 
 def branches(relation: Relation, side: int = 0) -> list[Branch]:

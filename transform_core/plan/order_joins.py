@@ -12,7 +12,7 @@ from itertools import chain
 
 from transform_core import types
 from transform_core.expressions.conditions import compare
-from transform_core.expressions.expression import Expr, Slot
+from transform_core.expressions.expression import Expr, Slot, as_test, splice, tried
 from transform_core.plan.relations import Filter, Join, Relation, SemiJoin, Unnest, in_order
 
 # A condition, and its text.
@@ -91,7 +91,9 @@ def _unless_false(condition: Expr) -> Expr:
     """It can't fail, and lets a row on which the condition does go on to where that is reported."""
     if not condition.failures:
         return condition
-    return Expr(f"coalesce(TRY({condition.condition} IS TRUE), true)", types.BOOLEAN, condition.reads)
+    return splice(
+        "coalesce({0}, true)", [tried(splice("{0} IS TRUE", [as_test(condition)], types.BOOLEAN))], types.BOOLEAN
+    )
 
 
 def _pushed(step: Relation, condition: Expr, on_join: OnJoin) -> Relation:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import msgspec
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from transform_core import types
 from transform_core.expressions import nested
-from transform_core.expressions.expression import Expr, Slot, apply, read
+from transform_core.expressions.expression import Expr, Slot, apply, as_test, read
 from transform_core.formats.decode import RowDecoder
 from transform_core.formats.encode import encode_rows
 from transform_core.formats.fields import Reasons
@@ -81,7 +80,7 @@ class JoinPrograms:
         # An outer join must know which pairs match before it can tell which rows are unmatched.
         self.condition = None
         if join.condition:
-            truth = replace(join.condition, sql=f"({join.condition.condition} IS TRUE)")
+            truth = apply("({0} IS TRUE)", [as_test(join.condition)], types.BOOLEAN)
             self.condition = Program.over_join(
                 Project((Slot("matches", "ON", types.BOOLEAN),), (join,), (truth,)), join
             )

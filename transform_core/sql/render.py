@@ -7,11 +7,13 @@ Three columns travel with every row: `_record` numbers the input record, `_now` 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
-from transform_core.expressions.expression import Expr, Slot, sql_type, text
+from transform_core.expressions.expression import Expr, Failure, Slot, as_test, sql_type, text, tried
 from transform_core.plan.relations import Filter, Lookup, LookupTable, Project, Relation, Union, Unnest
 from transform_core.types import VARCHAR, quote_text
+
+__all__ = ["Feed", "failure_of", "related_name", "render", "tried"]
 
 _CARRIED = "_record, _now"
 _SHOWN_TEXT = 120
@@ -85,7 +87,7 @@ class _Renderer:
         return _select([f"{problem} AS _problem", *columns], source)
 
     def _filter(self, relation: Filter, kept: Sequence[Slot]) -> str | None:
-        condition = replace(relation.condition, sql=relation.condition.condition)
+        condition = as_test(relation.condition)
         evaluated = self._evaluate(relation, [(condition, "WHERE")], kept)
         if evaluated is None:
             return None
@@ -175,15 +177,21 @@ def _with_late_failures(rows: str, related: str, their_keys: Sequence[str], late
     return f"WITH keyed AS MATERIALIZED ({rows}) SELECT * REPLACE ({failed} AS _failed) FROM keyed"
 
 
-def tried(value: Expr) -> Expr:
-    """NULL where it would fail."""
-    return Expr(f"TRY({value.sql})", value.type, value.reads) if value.failures else value
-
-
 def failure_of(value: Expr, name: str) -> Expr:
     """Why it fails on a row, or NULL."""
-    sql = f"CASE WHEN TRY(struct_pack(v := {value.sql})) IS NULL THEN {reason_sql(value, name)} END"
-    return Expr(sql, VARCHAR, value.reads)
+    return _Reason(name, type=VARCHAR, operands=(value,))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Reason(Expr):
+    name: str
+
+    def _write(self) -> str:
+        (value,) = self.operands
+        return f"CASE WHEN TRY(struct_pack(v := {value.sql})) IS NULL THEN {reason_sql(value, self.name)} END"
+
+    def _failures(self) -> tuple[Failure, ...]:
+        return ()
 
 
 def _rows_differ(union: Union) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from transform_core import limits, types
 from transform_core.errors import Refused
+from transform_core.expressions import lambdas
 from transform_core.expressions.arithmetic import OVERFLOW, calculate
 from transform_core.expressions.casts import cast
 from transform_core.expressions.coercion import assign, unify
 from transform_core.expressions.conditions import boolean
-from transform_core.expressions.expression import Expr, apply, combine, derive, share
+from transform_core.expressions.expression import Expr, apply, as_test, placeholders, splice
 from transform_core.expressions.functions.signature import BAD_ARGUMENT, Function, Lambda
 from transform_core.expressions.functions.strings import TOO_LONG, bounded
 from transform_core.types import NUMBERS, Kind
@@ -19,27 +20,31 @@ _TOO_MANY = f"the array would be over the limit of {limits.BUILT_ELEMENTS:,} ele
 def array_of(*values: Expr) -> Expr:
     elements = unify(values)
     type_ = types.array(elements[0].type if elements else types.NULL)
-    return combine(f"[{', '.join(element.sql for element in elements)}]", type_, elements)
+    return splice(f"[{placeholders(len(elements))}]", elements, type_)
 
 
 def _transform(array: Expr, function: Lambda) -> Expr:
     names, body = function([array.type.item, types.BIGINT])
-    return combine(f"list_transform({array.sql}, lambda {names}: {body.sql})", types.array(body.type), [array, body])
+    return splice(_with_lambda("list_transform", names), [array, body], types.array(body.type))
 
 
 def _filter(array: Expr, function: Lambda) -> Expr:
     names, body = function([array.type.item, types.BIGINT])
-    body = boolean(body)
-    return combine(f"list_filter({array.sql}, lambda {names}: {body.condition})", array.type, [array, body])
+    return splice(_with_lambda("list_filter", names), [array, as_test(boolean(body))], array.type)
 
 
 def _reduce(array: Expr, function: Lambda) -> Expr:
     names, body = function([array.type.item, array.type.item])
     step = assign(body, array.type.item)
-    if step is None or "," not in names:
+    if step is None or len(names) < 2:
         raise Refused(f"the lambda must take two values of type {array.type.item}, and give another.")
-    sql = share(array.sql, lambda a: f"CASE WHEN len({a}) > 0 THEN list_reduce({a}, lambda {names}: {step.sql}) END")
-    return combine(sql, array.type.item, [array, step])
+    template = f"CASE WHEN len({{0}}) > 0 THEN {_with_lambda('list_reduce', names)} END"
+    return lambdas.let(array, lambda shared: splice(template, [shared, step], array.type.item))
+
+
+def _with_lambda(function: str, parameters: list[str]) -> str:
+    """A template over the array {0} and the lambda's body {1}."""
+    return f"{function}({{0}}, lambda {', '.join(parameters)}: {{1}})"
 
 
 def _sum(array: Expr) -> Expr:
@@ -54,7 +59,7 @@ def _average(array: Expr) -> Expr:
     def divide(values: Expr) -> Expr:
         return calculate(_sum(values), "/", apply("CAST(list_count({0}) AS BIGINT)", [values], types.BIGINT))
 
-    return derive(array, divide)
+    return lambdas.let(array, divide)
 
 
 def _join(array: Expr, separator: Expr) -> Expr:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from transform_core.expressions.conditions import choose
-from transform_core.expressions.expression import NULL, Expr, combine
+from transform_core.expressions.expression import NULL, Expr, Try, placeholders, splice
 from transform_core.expressions.functions.signature import Function
 from transform_core.expressions.notes import inside_try
 
 
 def _coalesce(*values: Expr) -> Expr:
-    return combine(f"coalesce({', '.join(value.sql for value in values)})", values[0].type, values)
+    return splice(f"coalesce({placeholders(len(values))})", values, values[0].type)
 
 
 def _try(value: Expr) -> Expr:
-    sql, notes = f"TRY({value.sql})", inside_try(value.notes)
-    return replace(value, sql=sql, failures=(), literal=None, truth=None, equates=(), notes=notes)
+    facts = replace(value.facts, equal=None)
+    return Try(type=value.type, operands=(value,), facts=facts).noting(*inside_try(value.notes))
 
 
 # fmt: off

@@ -5,7 +5,7 @@ from __future__ import annotations
 from transform_core import types
 from transform_core.expressions import time_formats, times
 from transform_core.expressions.casts import cast
-from transform_core.expressions.expression import FAIL
+from transform_core.expressions.expression import FAIL, Expr, RecordTime, apply
 from transform_core.expressions.functions.signature import Function
 
 _RANGE = times.OUT_OF_RANGE
@@ -22,6 +22,10 @@ def _interval(unit: str, start: str, end: str, type_: str = "INT") -> Function:
     name = f"TO_{unit.upper()}"
     example = f"TIMESTAMP '{start}' + {name}(2) → \"{end}\""
     return Function(f"{name}(count {type_}) INTERVAL", f"An interval of {unit}.", example, fails=_RANGE)
+
+
+def _clock(type_: types.Type) -> Expr:
+    return apply(f"CAST({{0}} AS {type_})", [RecordTime(type=types.TIMESTAMP)], type_)
 
 
 # A width of 0 or less, or of both months and a shorter unit, would fail DuckDB's whole batch, even inside TRY.
@@ -100,8 +104,9 @@ FUNCTIONS = [
              "CONVERT_TZ(TIMESTAMP '2031-07-01 08:00:00', 'America/New_York', 'UTC') → \"2031-07-01T12:00:00Z\"",
              times.convert_zone),
     Function("NOW|CURRENT_TIMESTAMP() TIMESTAMPTZ", "The record's Kafka timestamp, so that a replay gives the same rows.",
-             "NOW() = _timestamp → true", "_now"),
-    Function("TODAY|CURRENT_DATE() DATE", "The date of NOW().", "TODAY() = CAST(_timestamp AS DATE) → true", "_now"),
+             "NOW() = _timestamp → true", lambda: _clock(types.TIMESTAMP)),
+    Function("TODAY|CURRENT_DATE() DATE", "The date of NOW().", "TODAY() = CAST(_timestamp AS DATE) → true",
+             lambda: _clock(types.DATE)),
     _interval("years", "2031-01-01", "2033-01-01T00:00:00Z"),
     _interval("months", "2031-01-01", "2031-03-01T00:00:00Z"),
     _interval("weeks", "2031-01-01", "2031-01-15T00:00:00Z"),

@@ -8,7 +8,7 @@ from transform_core import types
 from transform_core.errors import Refused
 from transform_core.expressions import json_sql
 from transform_core.expressions.casts import cast
-from transform_core.expressions.expression import Expr, apply, combine, is_secret, secret, text
+from transform_core.expressions.expression import Expr, Secret, apply, placeholders, splice, text
 from transform_core.expressions.functions.signature import Function
 from transform_core.types import NESTED, Kind
 
@@ -21,9 +21,8 @@ _NOT_TEXT = "the text isn't in that encoding, or its bytes aren't UTF-8"
 
 def _composite_key(*values: Expr) -> Expr:
     parts = [_key_part(value) for value in values]
-    return combine(f"concat_ws('|', {', '.join(part.sql for part in parts)})", types.VARCHAR, parts).made_of(
-        *values, escaped=True
-    )
+    joined = splice(f"concat_ws('|', {placeholders(len(parts))})", parts, types.VARCHAR)
+    return joined.made_of(*values, escaped=True)
 
 
 def _key_part(value: Expr) -> Expr:
@@ -36,14 +35,14 @@ def _key_part(value: Expr) -> Expr:
 def _secret(name: Expr) -> Expr:
     if not isinstance(name.literal, str) or not re.fullmatch(r"\w+", name.literal, re.ASCII):
         raise Refused("a secret's name is written out, in letters, digits and underscores.", "Write SECRET('SALT').")
-    return secret(name.literal.upper())
+    return Secret(name.literal.upper(), type=types.VARCHAR)
 
 
 def _hmac(message: Expr, key: Expr, algorithm: Expr) -> Expr:
     if (name := str(algorithm.literal).lower()) not in _ALGORITHMS:
         raise Refused(f"the algorithm of HMAC is one of {', '.join(map(repr, _ALGORITHMS))}, written out.")
     # Other systems differ on which comes first, and taking the wrong one for the key would go unnoticed.
-    if is_secret(message) and not is_secret(key):
+    if isinstance(message, Secret) and not isinstance(key, Secret):
         message, key = key, message
     return apply("weir_hmac({0}, {1}, {2})", [message, key, text(name)], types.VARCHAR)
 

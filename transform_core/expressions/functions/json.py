@@ -9,7 +9,7 @@ from transform_core.errors import Refused
 from transform_core.expressions import json_paths, json_sql, nested, text_casts
 from transform_core.expressions.casts import cast
 from transform_core.expressions.coercion import widen
-from transform_core.expressions.expression import FAIL, Expr, apply, combine
+from transform_core.expressions.expression import FAIL, Expr, apply, placeholders, splice
 from transform_core.expressions.functions.signature import Function
 from transform_core.expressions.json_paths import ANY_REPEATS, has_wildcard
 from transform_core.expressions.notes import Change
@@ -57,7 +57,7 @@ def _valid(text: Expr) -> Expr:
 
 def _array(*values: Expr) -> Expr:
     parts = [json_sql.or_null(value) for value in values]
-    return combine(f"('[' || concat_ws(',', {', '.join(part.sql for part in parts)}) || ']')", types.JSON, parts)
+    return splice(f"('[' || concat_ws(',', {placeholders(len(parts))}) || ']')", parts, types.JSON)
 
 
 def _object(*values: Expr) -> Expr:
@@ -74,7 +74,7 @@ def _object(*values: Expr) -> Expr:
         )
         for name, value in zip(filter(None, names), values[1::2], strict=True)
     ]
-    return combine(f"('{{' || concat_ws(',', {', '.join(m.sql for m in members)}) || '}}')", types.JSON, members)
+    return splice("('{{' || concat_ws(',', " + placeholders(len(members)) + ") || '}}')", members, types.JSON)
 
 
 _DOCUMENT = """'{"a": [1.50, "x"]}'"""

@@ -17,11 +17,12 @@ from transform_core.errors import Refused
 from transform_core.expressions import json_paths, times
 from transform_core.expressions.casts import cast
 from transform_core.expressions.coercion import number, unify, widen
-from transform_core.expressions.expression import NULL, Expr, apply, combine, eagerly, probe, text
+from transform_core.expressions.constants import probe
+from transform_core.expressions.expression import NULL, Expr, apply, placeholders, text
 from transform_core.types import NUMBERS, TIMES, Kind, Type
 
 # Binds a lambda's body, given the types of its parameters. Gives their names in SQL, and the body.
-Lambda = Callable[[Sequence[Type]], tuple[str, Expr]]
+Lambda = Callable[[Sequence[Type]], tuple[list[str], Expr]]
 Argument = Expr | Lambda
 
 BAD_ARGUMENT = "an argument is invalid"
@@ -104,18 +105,14 @@ class Function:
             probe(f"{self.names[0]}({samples})", f"{self.names[0]} can't take the part {values[0].literal!r}")
         unchecked = any(p.type in _PROBES and v.literal is None for v, p in zip(values, wanted, strict=False))
         fails = self.fails or (BAD_ARGUMENT if unchecked else "")
-        if self.sql is None:
-            sql = eagerly(values, lambda operands: f"{self.names[0].lower()}({', '.join(v.sql for v in operands)})")
-            result = combine(sql, type_, values, fails)
-        else:
-            result = apply(self.sql, values, type_, fails)
+        result = apply(self.sql or f"{self.names[0].lower()}({placeholders(len(values))})", values, type_, fails)
         # DuckDB has more kinds of number, and marks some text as JSON.
         if self.returns in ("INT", "BIGINT", "DOUBLE", "TIMESTAMP", "TIMESTAMPTZ", "DATE"):
             result = apply(f"CAST({{0}} AS {type_})", [result], type_)
         for time in (value for value in values if value.kind == Kind.TIMESTAMP and self.returns == "TIMESTAMP"):
             result = times.like(result, time)
-        return replace(
-            result, floor_of=values[-1] if self.floors else None, determines=tuple(values) if self.invertible else ()
+        return result.knowing(
+            floor_of=values[-1] if self.floors else None, determines=tuple(values) if self.invertible else ()
         )
 
 
@@ -163,7 +160,7 @@ def _unify_generics(arguments: list[Argument | None], wanted: Sequence[_Paramete
         for index, (argument, parameter) in enumerate(zip(arguments, wanted, strict=False))
         if isinstance(argument, Expr) and parameter.type in ("T", "T[]", "NUMBER")
     }
-    elements = [NULL.standing_for("NULL", v.type.item) if wanted[i].type == "T[]" else v for i, v in generic.items()]
+    elements = [replace(NULL, type=v.type.item) if wanted[i].type == "T[]" else v for i, v in generic.items()]
     unified = unify(elements)
     for (index, value), element in zip(generic.items(), unified, strict=True):
         arguments[index] = cast(value, types.array(element.type)) if wanted[index].type == "T[]" else element

@@ -13,7 +13,7 @@ from transform_core.expressions.arithmetic import OVERFLOW, calculate
 from transform_core.expressions.casts import cast, whole_digits
 from transform_core.expressions.coercion import number
 from transform_core.expressions.conditions import boolean, choose, comparable
-from transform_core.expressions.expression import NULL, Expr, apply, text
+from transform_core.expressions.expression import NULL, Expr, apply, text, verbatim
 from transform_core.plan.binding.expression import ExpressionBinder
 from transform_core.plan.relations import Call
 from transform_core.types import MAX_PRECISION, NUMBERS, TIMES, Kind, Type
@@ -118,7 +118,7 @@ def _measure(name: str, values: Sequence[Expr], call: Callable[..., Call], sorts
         separator = values[1] if len(values) > 1 else text(",")
         if not isinstance(separator.literal, str):
             raise Refused(f"{name}'s separator is text, written out.")
-        extra = ", " + separator.sql.replace("{", "{{").replace("}", "}}")
+        extra = ", " + verbatim(separator.sql)
         if sorts_values and value.kind != Kind.VARCHAR:
             # Sorted before they become text, or 10 would come before 5.
             template, texts = f"list_aggregate({{0}}, 'string_agg'{extra})", types.array(types.VARCHAR)

@@ -11,11 +11,11 @@ from transform_core import limits, types
 from transform_core.errors import Refused
 from transform_core.expressions import arithmetic, casts, conditions, functions, nested, operators, times
 from transform_core.expressions.coercion import number
-from transform_core.expressions.expression import NULL, Expr, Failure, apply, text
+from transform_core.expressions.expression import NULL, Constant, Expr, Parameter, apply, text
 from transform_core.expressions.functions.arrays import array_of
 from transform_core.expressions.functions.hashes import HASHES
 from transform_core.expressions.functions.signature import Argument
-from transform_core.expressions.notes import Doubt, placed_at, unread_variables
+from transform_core.expressions.notes import Doubt, unread_variables
 from transform_core.plan.binding.scope import Scope
 from transform_core.syntax.allowed import needs_all_rows
 from transform_core.syntax.source import Source, placed
@@ -72,12 +72,9 @@ class ExpressionBinder:
 
     def attribute(self, value: Expr, node: exp.Expr) -> Expr:
         """Gives the node's text to the failures that it has just added, and its place to the doubts."""
-        if any(isinstance(note, Doubt) and note.place is None for note in value.notes):
-            value = replace(value, notes=placed_at(value.notes, self._source.place(node)))
-        if all(failure.text for failure in value.failures):
-            return value
-        written = self._source.place(node).covered
-        return replace(value, failures=tuple(Failure(f.cause, f.text or written) for f in value.failures))
+        has_new_doubt = any(isinstance(note, Doubt) and note.place is None for note in value.notes)
+        has_new_failure = not all(failure.text for failure in value.failures)
+        return value.written_at(self._source.place(node)) if has_new_doubt or has_new_failure else value
 
     def _all(self, nodes: Sequence[exp.Expr | None]) -> list[Expr]:
         return [self.bind(node) for node in nodes if node is not None]
@@ -111,7 +108,7 @@ class ExpressionBinder:
             case exp.Null():
                 return NULL
             case exp.Boolean():
-                return Expr(str(node.this), types.BOOLEAN)
+                return Constant(str(node.this), type=types.BOOLEAN)
             case exp.Array():
                 return array_of(*self._all(node.expressions))
             case exp.Struct():
@@ -204,16 +201,16 @@ class ExpressionBinder:
         if not isinstance(node, exp.Lambda):
             return self.bind(node)
 
-        def bind_lambda(offered: Sequence[Type]) -> tuple[str, Expr]:
+        def bind_lambda(offered: Sequence[Type]) -> tuple[list[str], Expr]:
             if not 1 <= len(node.expressions) <= len(offered):
                 raise Refused(f"this lambda takes at most {len(offered)} parameters.")
             parameters = {
-                name.name.lower(): Expr(f"p{node.depth}_{index}", type_)
+                name.name.lower(): Parameter(f"p{node.depth}_{index}", type=type_)
                 for index, (name, type_) in enumerate(zip(node.expressions, offered, strict=False))
             }
-            scope = replace(self._scope, parameters=self._scope.parameters | parameters)
+            scope = replace(self._scope, parameters={**self._scope.parameters, **parameters})
             body = ExpressionBinder(self._source, scope, self._known).bind(node.this)
-            return ", ".join(parameter.sql for parameter in parameters.values()), body
+            return [parameter.name for parameter in parameters.values()], body
 
         return bind_lambda
 

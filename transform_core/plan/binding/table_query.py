@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from transform_core import types
 from transform_core.errors import Refused, nearest
-from transform_core.expressions.expression import Expr, read
+from transform_core.expressions.expression import Constant, Expr, read
 from transform_core.expressions.functions.signature import constant
 from transform_core.objects import DataObject, Table
 from transform_core.plan.binding import windows
@@ -64,7 +64,7 @@ class TableBinder(QueryBinder):
             clock = _CLOCKS.get(node.sql_name() if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp) else name)
             if clock and not node.expressions:
                 now = self._now.date() if clock == types.DATE else self._now.replace(tzinfo=None)
-                node.meta[GIVEN] = Expr(f"CAST('{now}' AS {clock})", clock)
+                node.meta[GIVEN] = Constant(f"CAST('{now}' AS {clock})", type=clock)
                 self.clock.add(str(now))
             elif isinstance(node, exp.Placeholder):
                 if node.name.lower() not in self.variables:

@@ -11,7 +11,8 @@ from sqlglot import exp
 from transform_core import types
 from transform_core.errors import Refused, nearest
 from transform_core.expressions.coercion import unify
-from transform_core.expressions.expression import Expr, probe, secrets_of, sql_type
+from transform_core.expressions.constants import probe
+from transform_core.expressions.expression import Expr, secrets_of, sql_type
 from transform_core.expressions.functions.signature import constant
 from transform_core.plan.binding.aggregates import Measure, bind_aggregate, is_aggregate, order_by
 from transform_core.plan.binding.expression import ExpressionBinder

@@ -1,0 +1,34 @@
+"""Evaluates constant SQL at compile time."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from transform_core.errors import Refused
+from transform_core.expressions.expression import FAIL
+from transform_core.sql.engine import Engine, EvaluationError
+
+
+@lru_cache(maxsize=4096)
+def _error_of(sql: str) -> str | None:
+    try:
+        Engine().run(f"SELECT ({sql}) IS NULL")
+    except EvaluationError as error:
+        return str(error)
+    return None
+
+
+def is_valid(sql: str) -> bool:
+    """Whether a constant can be evaluated."""
+    return _error_of(sql) is None
+
+
+def holds(condition: str) -> bool:
+    """Whether a constant condition is true."""
+    return is_valid(f"CASE WHEN {condition} THEN 1 ELSE {FAIL.format('INT')} END")
+
+
+def probe(sql: str, complaint: str, way_out: str = "") -> None:
+    """Evaluates a constant now, so that a mistake in it is refused rather than failing on every record."""
+    if error := _error_of(sql):
+        raise Refused(f"{complaint} ({error}).", way_out)
