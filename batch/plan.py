@@ -16,7 +16,7 @@ from transform_core.errors import Place, Refused
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import Table
 from transform_core.plan.audit import changed_meanings, secrets_needed
-from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.prune_columns import LiveColumns, prune_columns
 from transform_core.plan.relations import Relation, TableScan
 from transform_core.secrets import fingerprint
 from transform_core.types import Column, Frozen
@@ -138,7 +138,7 @@ class BatchPlan:
 
     @cached_property
     def secrets(self) -> list[str]:
-        return secrets_needed(self.needs)
+        return secrets_needed(self.live_columns)
 
     @cached_property
     def definition_digest(self) -> str:
@@ -154,13 +154,13 @@ class BatchPlan:
         return _digest([variables, self.clock, *map(fingerprint, self.secrets)])
 
     @cached_property
-    def needs(self) -> dict[Relation, set[Slot]]:
-        return needed_slots([output.relation for output in self.outputs])
+    def live_columns(self) -> dict[Relation, set[Slot]]:
+        return prune_columns([output.relation for output in self.outputs])
 
     @cached_property
     def reads(self) -> dict[Table, set[str]]:
         """The columns that a run reads of each source."""
-        return columns_read(self.needs)
+        return columns_read(self.live_columns)
 
     @property
     def effects(self) -> str:
@@ -194,9 +194,9 @@ def _digest(value: object) -> str:
     return sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def columns_read(needs: Mapping[Relation, set[Slot]]) -> dict[Table, set[str]]:
+def columns_read(live: LiveColumns) -> dict[Table, set[str]]:
     reads: dict[Table, set[str]] = {}
-    for step, slots in needs.items():
+    for step, slots in live.items():
         if isinstance(step, TableScan):
             pairs = zip(step.slots, step.table.columns, strict=True)
             reads.setdefault(step.table, set()).update(column.name for slot, column in pairs if slot in slots)

@@ -9,7 +9,6 @@ from typing import Self
 
 from batch.compile import recompile
 from batch.engine.evaluate import Evaluation
-from batch.engine.steps import select
 from batch.files import Chunk
 from batch.plan import BatchPlan, Node, columns_read
 from batch.runs.diff import Write
@@ -22,8 +21,9 @@ from batch.stores.changes import aliases
 from batch.stores.lake import Lake
 from batch.stores.stores import Stores
 from transform_core.objects import Table
-from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.prune_columns import prune_columns
 from transform_core.result import Result
+from transform_core.sql.clauses import select
 from transform_core.types import Column
 
 
@@ -62,11 +62,11 @@ class Sandbox:
 
     def rows_of(self, plan: BatchPlan, node: Node) -> Result:
         """What a node gives, with all its columns."""
-        needs = needed_slots([node.relation])
+        live = prune_columns([node.relation])
         with self.stores.session() as session:
-            sources = self.stores.read(session, columns_read(needs))
-            evaluation = Evaluation(session, [node.relation], needs, lambda scan: sources[scan.table.id], ())
-            for each in (each for each in plan.nodes if each.relation in needs):
+            sources = self.stores.read(session, columns_read(live))
+            evaluation = Evaluation(session, [node.relation], live, lambda scan: sources[scan.table.id], ())
+            for each in (each for each in plan.nodes if each.relation in live):
                 with blaming(each):
                     rows = evaluation.rows(each.relation)
             with blaming(node):

@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from batch.engine.failures import fail_on
 from batch.engine.session import Session
-from batch.engine.steps import safe, select, typed
 from transform_core import limits
 from transform_core.expressions.expression import Slot
 from transform_core.plan.relations import Hierarchy
+from transform_core.sql.clauses import safe, select, typed
 from transform_core.types import quote_text
 
 

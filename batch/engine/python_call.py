@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batch.engine.session import Session
-from batch.engine.steps import select
 from batch.files.json_file import is_json
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import Slot
 from transform_core.plan.relations import PythonCall
+from transform_core.sql.clauses import select
 from transform_core.types import NUMBERS, TIMES, Kind, Type
 
 _POLL_SECONDS = 0.1

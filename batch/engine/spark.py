@@ -10,7 +10,7 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -25,13 +25,12 @@ from batch.engine.evaluate import Scanner
 from batch.engine.session import Session
 from batch.engine.sources import Source
 from batch.engine.spark_tasks import Work, placeholder, split
-from batch.engine.steps import select
 from batch.stores.lake import Lake
 from transform_core.errors import RunFailed, Unavailable
 from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.limits import MIB
 from transform_core.plan.audit import secrets_needed
-from transform_core.plan.prune_columns import live_calls, shared_partition
+from transform_core.plan.prune_columns import LiveColumns, live_calls, shared_partition
 from transform_core.plan.relations import (
     Aggregate,
     Call,
@@ -48,6 +47,7 @@ from transform_core.plan.relations import (
     in_order,
 )
 from transform_core.secrets import require_secrets
+from transform_core.sql.clauses import select
 
 _PIECE_BYTES = 32 * MIB
 _PIECE_ROWS = 1_000_000
@@ -83,14 +83,14 @@ class Spark:
         self,
         session: Session,
         roots: Sequence[Relation],
-        needs: Mapping[Relation, set[Slot]],
+        live: LiveColumns,
         scanner: Scanner,
         counted: Collection[Relation],
     ) -> SparkEvaluation:
-        if needed := require_secrets(secrets_needed(needs)):
+        if needed := require_secrets(secrets_needed(live)):
             # They go with the tasks, and not in Spark's settings, which it shows and logs.
             self.context.environment.update(needed)
-        return SparkEvaluation(self, session, needs, scanner, {*roots, *counted})
+        return SparkEvaluation(self, session, live, scanner, {*roots, *counted})
 
     def release(self) -> None:
         for rows in self.kept:
@@ -104,12 +104,12 @@ class SparkEvaluation:
         self,
         spark: Spark,
         session: Session,
-        needs: Mapping[Relation, set[Slot]],
+        live: LiveColumns,
         scanner: Scanner,
         reused: set[Relation],
     ) -> None:
-        self._spark, self._session, self._needs, self._scanner = spark, session, needs, scanner
-        readers = [inner for step in needs for inner in step.inputs]
+        self._spark, self._session, self._live, self._scanner = spark, session, live, scanner
+        readers = [inner for step in live for inner in step.inputs]
         self._reused = reused | {step for step in readers if readers.count(step) > 1}
         self._done: dict[Relation, RDD] = {}
         self._counts: dict[Relation, int] = {}
@@ -138,7 +138,7 @@ class SparkEvaluation:
         self.count(step)
         if step not in self._queries:
             schema = pa.schema(
-                [(s.id, s.type.arrow) for s in step.slots if s in self._needs[step]] or [("present", pa.bool_())]
+                [(s.id, s.type.arrow) for s in step.slots if s in self._live[step]] or [("present", pa.bool_())]
             )
             table = self._act(lambda: self._session.keep_batches(schema, self._done[step].toLocalIterator()))
             self._queries[step] = f"FROM {table}"
@@ -148,7 +148,7 @@ class SparkEvaluation:
         if isinstance(step, TableScan):
             return self._scan(step)
         if isinstance(step, Materialized):
-            return self._pieces(select((slot.id for slot in step.slots if slot in self._needs[step]), f"({step.sql})"))
+            return self._pieces(select((slot.id for slot in step.slots if slot in self._live[step]), f"({step.sql})"))
         failures, work = self._failures, self._work(step)
         inputs = [self._done[inner] for inner in step.inputs]
         match step:
@@ -162,13 +162,13 @@ class SparkEvaluation:
             case Aggregate() if combining := self._combining(step):
                 partial = inputs[0].flatMap(lambda table: work.attempt([table], failures))
                 return self._shuffle(combining, [partial], [list(map(read, step.slots[: len(step.keys)]))])
-        return self._shuffle(work, inputs, _together_by(step, self._needs[step]))
+        return self._shuffle(work, inputs, _together_by(step, self._live[step]))
 
     def _work(self, step: Relation, inputs: Sequence[Relation] | None = None) -> Work:
         inputs = step.inputs if inputs is None else inputs
         alone = replace(step, inputs=tuple(placeholder(inner, number) for number, inner in enumerate(inputs)))
-        needs = {given: self._needs[inner] for given, inner in zip(alone.inputs, inputs, strict=True)}
-        return Work(alone, needs | {alone: self._needs[step]}, self._spark.memory)
+        live = {given: self._live[inner] for given, inner in zip(alone.inputs, inputs, strict=True)}
+        return Work(alone, live | {alone: self._live[step]}, self._spark.memory)
 
     def _branch(self, step: Union, number: int) -> RDD:
         failures, work = self._failures, self._work(step, step.inputs[number : number + 1])
@@ -176,9 +176,9 @@ class SparkEvaluation:
 
     def _combining(self, step: Aggregate) -> Work | None:
         """The work that makes an aggregate's result of its results for pieces, if that can be done."""
-        live, keys = live_calls(step, self._needs[step]), step.slots[: len(step.keys)]
+        live, keys = live_calls(step, self._live[step]), step.slots[: len(step.keys)]
         names = [re.match(r"(\w+)\((?!DISTINCT)|", call.template)[1] or "" for _, call in live]  # type: ignore[index]
-        if not all(name.lower() in _COMBINES for name in names) or not self._needs[step] >= {
+        if not all(name.lower() in _COMBINES for name in names) or not self._live[step] >= {
             *keys,
             *(s for s, _ in live),
         }:
@@ -189,7 +189,7 @@ class SparkEvaluation:
         )
         given = placeholder(step, 0)
         whole = Aggregate((*keys, *(slot for slot, _ in live)), (given,), tuple(map(read, keys)), calls)
-        return Work(whole, {given: self._needs[step], whole: self._needs[step]}, self._spark.memory)
+        return Work(whole, {given: self._live[step], whole: self._live[step]}, self._spark.memory)
 
     def _shuffle(self, work: Work, inputs: Sequence[RDD], keys: Sequence[Sequence[Expr]]) -> RDD:
         """Without keys, all rows meet on one executor."""

@@ -11,10 +11,10 @@ import pyarrow as pa
 from batch.engine.evaluate import Evaluation
 from batch.engine.session import Session
 from batch.engine.sources import Source
-from batch.engine.steps import safe, select
 from transform_core.errors import RunFailed, WeirError
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.plan.relations import Materialized, Relation
+from transform_core.sql.clauses import safe, select
 from transform_core.sql.engine import EvaluationError
 
 
@@ -23,7 +23,7 @@ class Work:
     """A step whose inputs are Materialized, each as the table `input{position}`."""
 
     step: Relation
-    needs: dict[Relation, set[Slot]]
+    live: dict[Relation, set[Slot]]
     memory: str
 
     def on(self, inputs: Sequence[pa.Table], source: Source | None = None) -> pa.Table:
@@ -31,8 +31,8 @@ class Work:
         with Session(folders, self.memory, threads=1) as session:
             for number, table in enumerate(inputs):
                 session.register(table, f"input{number}")
-            rows = Evaluation(session, [self.step], self.needs, lambda _: source or Source(()), ()).rows(self.step)
-            return session.table(select((s.id for s in self.step.slots if s in self.needs[self.step]), f"({rows})"))
+            rows = Evaluation(session, [self.step], self.live, lambda _: source or Source(()), ()).rows(self.step)
+            return session.table(select((s.id for s in self.step.slots if s in self.live[self.step]), f"({rows})"))
 
     def attempt(self, inputs: Sequence[pa.Table], failures: object, source: Source | None = None) -> list[pa.Table]:
         """A failure goes to the driver as it is, and not as a Java stack trace after several retries."""

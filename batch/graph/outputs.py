@@ -14,7 +14,7 @@ from transform_core.objects import Table
 from transform_core.plan.binding.query import Selection
 from transform_core.plan.binding.select_list import Item, check_names_differ
 from transform_core.plan.binding.target import infer_columns
-from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.prune_columns import prune_columns
 from transform_core.plan.relations import Relation
 from transform_core.syntax.definitions import checked_table, key_of
 from transform_core.syntax.source import placed
@@ -23,7 +23,7 @@ from transform_core.syntax.source import placed
 def output(graph: Builder, name: Entry, fields: Fields, declared: Mapping[str, Table]) -> Output:
     """It defines its target, unless that is among the `declared` tables."""
     rows, to = graph.input(fields["output"]), fields["to"]
-    sources = list(columns_read(needed_slots([rows])))
+    sources = list(columns_read(prune_columns([rows])))
     items = _items(graph, rows, fields)
     qualifier = _qualifier(fields["key_qualifier"], sources) if "key_qualifier" in fields else None
     items += [Item(qualifier[0].text, text(qualifier[1]), qualifier[0].name())] if qualifier else []

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from batch.engine.session import Session
-from batch.engine.steps import safe, select, typed
 from batch.incremental.feed import Unfit
 from batch.incremental.push_down_keys import Restrictor
 from transform_core.expressions.expression import Expr, Slot, read
@@ -28,6 +27,8 @@ from transform_core.plan.relations import (
     Unnest,
     in_order,
 )
+from transform_core.sql.clauses import safe, select, typed
+from transform_core.sql.render_step import render_leaf
 from transform_core.types import Kind
 
 
@@ -63,8 +64,7 @@ class Tracer:
 
     def _trace(self, step: Relation, wanted: list[Slot]) -> Touched:
         if isinstance(step, TableScan):
-            columns = (f"v{number} AS {slot.id}" for number, slot in enumerate(step.slots) if slot in wanted)
-            return self._keep([select(columns, f"({self._changes[step.table.id]})")], wanted)
+            return self._keep([render_leaf(step, wanted, f"({self._changes[step.table.id]})", "v")], wanted)
         inner = self._found.get(step.inputs[0])
         match step:
             case Join():

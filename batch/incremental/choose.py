@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from batch.engine.steps import select
 from batch.incremental.affected_keys import Tracer
 from batch.incremental.cursors import Cursor
 from batch.incremental.evaluator import Evaluator
@@ -19,8 +18,9 @@ from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import read
-from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.prune_columns import prune_columns
 from transform_core.plan.relations import PythonCall, Relation
+from transform_core.sql.clauses import select
 from transform_core.sql.engine import EvaluationError
 
 # Below this many rows either way takes a moment. Above it, following more than these shares costs more than it saves.
@@ -39,12 +39,12 @@ class Choice:
 
 def choose(output: Output, cursor: Cursor | None, target: Version | None, evaluator: Evaluator) -> Choice:
     """`target` is None in a database."""
-    plan, needs = evaluator.plan, needed_slots([output.relation])
-    tables = columns_read(needs)
+    plan, live = evaluator.plan, prune_columns([output.relation])
+    tables = columns_read(live)
     try:
         if target is None or any(table.id not in evaluator.versions for table in tables):
             raise Unfit("a database has no change feed")
-        if any(isinstance(step, PythonCall) for step in needs):
+        if any(isinstance(step, PythonCall) for step in live):
             raise Unfit("a python node can give other rows each time")
         if cursor is None:
             raise Unfit("this is its first run")

@@ -13,7 +13,7 @@ from batch.incremental.feed import Feed
 from batch.plan import BatchPlan, Node
 from batch.stores.delta import Mark, Version
 from transform_core.objects import Table
-from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.prune_columns import prune_columns
 from transform_core.plan.relations import Materialized, Relation, TableScan, in_order
 
 
@@ -80,8 +80,8 @@ class Evaluator:
 
     def start(self, roots: Sequence[Relation], counted: Collection[Relation] = ()) -> Evaluates:
         steps = in_order(roots)
-        needs = needed_slots(roots, {step: self.plan.needs.get(self.origin(step), set()) for step in steps})
-        return self._engine(self.session, roots, needs, self._source_of, {*counted, *self._metered.intersection(steps)})
+        live = prune_columns(roots, {step: self.plan.live_columns.get(self.origin(step), set()) for step in steps})
+        return self._engine(self.session, roots, live, self._source_of, {*counted, *self._metered.intersection(steps)})
 
     def advance(self, evaluation: Evaluates, step: Relation) -> None:
         """Counts what a step reads. Steps are given in order."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from batch.engine.steps import safe, select
 from batch.incremental.evaluator import Evaluator
 from batch.incremental.feed import Unfit
 from batch.incremental.probe import Part, Probe, Tuples
@@ -29,6 +28,7 @@ from transform_core.plan.relations import (
     Unnest,
     in_order,
 )
+from transform_core.sql.clauses import safe, select
 
 _VISITS_PER_STEP = 8
 
@@ -48,7 +48,7 @@ class Restrictor:
         """Exactly the rows that the probe picks."""
         if (step, probe) not in self._made:
             # Shared branches can be asked something else on each path, and paths are many.
-            if len(self._made) > _VISITS_PER_STEP * len(self._evaluator.plan.needs):
+            if len(self._made) > _VISITS_PER_STEP * len(self._evaluator.plan.live_columns):
                 raise Unfit("the graph has too many paths to follow a change along each")
             plain = probe.weakened()
             rows, is_exact = self._narrow(step, plain) if plain.parts else (self._all_of(step), True)
@@ -65,7 +65,7 @@ class Restrictor:
         return Probe(Tuples(session, table), tuple(parts))
 
     def partition_of(self, step: OverWindow) -> list[Expr] | None:
-        return shared_partition(step, self._evaluator.plan.needs[step])
+        return shared_partition(step, self._evaluator.plan.live_columns[step])
 
     def fetch(self, step: Relation, probe: Probe) -> str:
         """Evaluates those rows now."""

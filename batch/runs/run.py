@@ -8,7 +8,6 @@ from functools import partial
 
 from batch.engine.evaluate import Engine, Evaluation
 from batch.engine.session import Session
-from batch.engine.steps import select
 from batch.incremental.choose import Choice, choose, overlap
 from batch.incremental.cursors import Cursor, latest_cursor
 from batch.incremental.evaluator import Evaluator
@@ -26,6 +25,7 @@ from batch.stores.stores import Stores
 from transform_core.errors import RunFailed
 from transform_core.objects import Table
 from transform_core.plan.relations import in_order
+from transform_core.sql.clauses import select
 
 
 class Run:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from batch.engine.session import Session
-from batch.engine.steps import select
 from batch.stores.changes import aliases
 from batch.stores.delta_log import Commit, read_commit
 from batch.stores.lake import Lake
 from transform_core.errors import Refused
 from transform_core.expressions.expression import sql_type
 from transform_core.objects import Table
+from transform_core.sql.clauses import select
 from transform_core.types import INTEGERS, TIMES, Column, Kind, Type, quote_name, quote_text
 
 if TYPE_CHECKING:

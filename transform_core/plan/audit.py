@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from transform_core.expressions.expression import Expr, Slot, secrets_of
+from transform_core.expressions.expression import Expr, secrets_of
 from transform_core.expressions.notes import Change, Doubt
 from transform_core.formats.debezium import COARSER_UNITS
 from transform_core.formats.stream import checked_columns
 from transform_core.objects import Stream
-from transform_core.plan.prune_columns import evaluated, needed_slots
+from transform_core.plan.prune_columns import LiveColumns, evaluated, prune_columns
 from transform_core.plan.relations import Lookup, Relation, Scan
 from transform_core.types import Column, Kind
-
-# By step, the slots that something reads.
-Needs = Mapping[Relation, set[Slot]]
 
 
 def changed_meanings(roots: Sequence[Relation]) -> dict[str, str]:
@@ -22,33 +19,33 @@ def changed_meanings(roots: Sequence[Relation]) -> dict[str, str]:
 
     They are a streaming statement's `Compiled.plan`, or the relations of a batch plan's outputs.
     """
-    needs = needed_slots(roots)
-    notes = {note for value in _live_values(needs) for note in value.notes}
-    notes.update(change for stream, read in _streams_read(needs) for change in _debezium_changes(stream, read))
+    live = prune_columns(roots)
+    notes = {note for value in _live_values(live) for note in value.notes}
+    notes.update(change for stream, read in _streams_read(live) for change in _debezium_changes(stream, read))
     return {change.id: change.value for change in Change if change in notes}
 
 
 def secrets_in(roots: Sequence[Relation]) -> list[str]:
     """The names of those that computing the relations needs."""
-    return secrets_needed(needed_slots(roots))
+    return secrets_needed(prune_columns(roots))
 
 
-def secrets_needed(needs: Needs) -> list[str]:
-    return sorted({name for value in _live_values(needs) for name in secrets_of(value)})
+def secrets_needed(live: LiveColumns) -> list[str]:
+    return sorted({name for value in _live_values(live) for name in secrets_of(value)})
 
 
 def doubts_in(roots: Sequence[Relation], constants: Iterable[Expr] = ()) -> list[Doubt]:
-    notes = (note for value in (*_live_values(needed_slots(roots)), *constants) for note in value.notes)
+    notes = (note for value in (*_live_values(prune_columns(roots)), *constants) for note in value.notes)
     return list(dict.fromkeys(note for note in notes if isinstance(note, Doubt)))
 
 
-def _live_values(needs: Needs) -> Iterator[Expr]:
-    return (value for step, needed in needs.items() for _, value in evaluated(step, needed))
+def _live_values(live: LiveColumns) -> Iterator[Expr]:
+    return (value for step, needed in live.items() for value in evaluated(step, needed))
 
 
-def _streams_read(needs: Needs) -> Iterator[tuple[Stream, Collection[int]]]:
+def _streams_read(live: LiveColumns) -> Iterator[tuple[Stream, Collection[int]]]:
     """Each with the positions of the columns that are read."""
-    for step, needed in needs.items():
+    for step, needed in live.items():
         if isinstance(step, Scan):
             yield step.stream, [position for position, slot in enumerate(step.slots) if slot in needed]
         elif isinstance(step, Lookup) and isinstance(related := step.scan.related.of, Stream):

@@ -14,7 +14,7 @@ from transform_core.formats.fields import Reasons
 from transform_core.objects import METADATA, Stream
 from transform_core.plan.relations import Join, Relation, Scan, related_in
 from transform_core.sql.engine import Engine, EvaluationError
-from transform_core.sql.render import Feed, related_name, render
+from transform_core.sql.render import BatchQuery, Feed, related_name
 from transform_core.types import Type
 
 
@@ -30,7 +30,8 @@ class Rows:
 
 class Program:
     def __init__(self, plan: Relation, inputs: Sequence[Type], feed: Feed) -> None:
-        sql, reads = render(plan, feed)
+        query = BatchQuery(plan, feed)
+        sql, reads = query.sql, query.reads
         assert sql is not None
         if len(sql) > limits.SQL_EXPANDED_BYTES:
             raise EvaluationError("with its CTEs written out, it is over the size limit")
@@ -39,8 +40,7 @@ class Program:
         self._outputs = [slot.type.arrow for slot in plan.slots]
         self._engine = Engine()
         self._related = related_in(plan)
-        # That is how NOW() and TODAY() are written.
-        self.reads_now = "CAST(_now AS " in sql
+        self.reads_now = query.reads_now
         self.reads = [index in reads for index in range(len(inputs))]
 
     @classmethod

@@ -1,0 +1,119 @@
+"""The rule for failing rows: which expressions a step asks about which rows, and the reason that a row is given.
+
+A row fails at the first check that can't be computed on it. No row is checked that an earlier step excluded, and no
+later step hides a failure. Streams and tables differ only in what follows, which `modes.py` says.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from transform_core.expressions.expression import Expr, Failure, Slot, as_test
+from transform_core.plan.prune_columns import evaluated, live_values
+from transform_core.plan.relations import Filter, Join, Limit, Lookup, Project, Relation, Unnest
+from transform_core.sql.clauses import equalities
+from transform_core.types import VARCHAR, quote_text
+
+_SHOWN_TEXT = 120
+_SHOWN_VALUE = 60
+_SHOWN_COLUMNS = 6
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Which rows a check is about: those of one input, or a join's pairs, that this many of its keys have matched."""
+
+    # The input's position, or None for the pairs.
+    side: int | None = 0
+    after_keys: int = 0
+
+
+@dataclass(frozen=True)
+class Check:
+    """An expression that a step computes. A reason calls it `name` unless just one part of it can fail."""
+
+    value: Expr
+    name: str
+    asked: Asked = Asked()
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What reasons call the expressions that have no name of their own."""
+
+    filter: str
+    first_key: str
+    later_key: str
+    join_condition: str
+
+
+def checks_of(step: Relation, needed: Collection[Slot], wording: Wording) -> list[Check]:
+    """All that a step computes, whether it can fail or not, in the order in which failures count."""
+    match step:
+        case Project():
+            return [Check(value, slot.name) for slot, value in live_values(step, needed)]
+        case Filter():
+            return [Check(as_test(step.condition), wording.filter)]
+        case Join() | Lookup():
+            # A looked-up row is never to blame: a key that can fail on one is part of the condition.
+            checks = [
+                Check(pair[side], wording.later_key if number else wording.first_key, Asked(side, number))
+                for number, pair in enumerate(step.keys)
+                for side in range(len(step.inputs))
+            ]
+            if step.condition:
+                checks.append(Check(as_test(step.condition), wording.join_condition, Asked(None, len(step.keys))))
+            return checks
+    name = "UNNEST" if isinstance(step, Unnest) else "ORDER BY" if isinstance(step, Limit) else ""
+    return [Check(value, name) for value in evaluated(step, needed)]
+
+
+def can_fail(step: Relation, needed: Collection[Slot]) -> bool:
+    return any(value.failures for value in evaluated(step, needed))
+
+
+def rows_asked(step: Relation, inputs: Sequence[str], asked: Asked) -> str:
+    """What to select those rows from, given a query for each of the step's inputs."""
+    keys = step.keys[: asked.after_keys] if isinstance(step, Join) else ()
+    on = " AND ".join(equalities(keys))
+    if asked.side is None:
+        return f"({inputs[0]}) AS l INNER JOIN ({inputs[1]}) AS r ON {on or 'true'}"
+    own = f"({inputs[asked.side]})"
+    return f"(FROM {own} SEMI JOIN ({inputs[1 - asked.side]}) ON {on})" if keys else own
+
+
+def outcome_sql(sql: str) -> str:
+    """SQL for a struct whose field `v` is the value. It is NULL for a failure, unlike for a value that is NULL."""
+    return f"TRY(struct_pack(v := {sql}))"
+
+
+def failure_of(value: Expr, name: str) -> Expr:
+    """Why it fails on a row, or NULL."""
+    return _FailureOf(name, type=VARCHAR, operands=(value,))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _FailureOf(Expr):
+    name: str
+
+    def _write(self) -> str:
+        (value,) = self.operands
+        return f"CASE WHEN {outcome_sql(value.sql)} IS NULL THEN {reason_sql(value, self.name)} END"
+
+    def _failures(self) -> tuple[Failure, ...]:
+        return ()
+
+
+def reason_sql(value: Expr, name: str) -> str:
+    """SQL for the reason: what failed, how it can, and on which values."""
+    parts = {failure.text for failure in value.failures}
+    part = parts.pop() if len(parts) == 1 else ""
+    part = part if len(part) <= _SHOWN_TEXT else part[:_SHOWN_TEXT] + "…"
+    causes = ", or ".join(dict.fromkeys(failure.cause for failure in value.failures))
+    what = f"{part} failed" if part else f"{name or 'an expression'} can't be computed"
+    pieces = [quote_text(f"{what}: {causes}")]
+    for index, slot in enumerate(value.reads[:_SHOWN_COLUMNS]):
+        pieces.append(quote_text(f"{', ' if index else ' ('}{slot.name} = "))
+        pieces.append(f"coalesce(left(TRY(CAST({slot.id} AS VARCHAR)), {_SHOWN_VALUE}), 'NULL')")
+    return f"concat({', '.join(pieces)}, '{')' if value.reads else ''}')"
