@@ -112,7 +112,8 @@ def _check_key(request: Request, relation: Relation, slots: Mapping[str, Slot]) 
     if not target.key or request.mode == "delete":
         return
     if missing := missing_from_key(relation, [slots[name] for name in target.key]):
-        cause = f"the key of {target.name} is too narrow: rows that differ only in {', '.join(missing)} would share it."
+        names = ", ".join(dict.fromkeys(slot.name for slot in missing))
+        cause = f"the key of {target.name} is too narrow: rows that differ only in {names} would share it."
         raise NarrowKey(cause, "Add that to the key, as a column or inside COMPOSITE_KEY(…), or aggregate by the key.")
 
 

@@ -1,7 +1,7 @@
-"""What tells a step's rows apart, worked out from which columns determine which.
+"""Derives unique keys, for streams and tables alike, from which columns determine which.
 
 Strictly, that says whether a join can multiply rows. Loosely, where any expression that mentions a column
-stands for it, it says whether a key is too narrow. Both take time in proportion to the steps, not the paths.
+stands for it, it says whether a key is too narrow.
 """
 
 from __future__ import annotations
@@ -27,7 +27,9 @@ from transform_core.plan.relations import (
     Union,
     Unnest,
     in_order,
+    key_slots,
 )
+from transform_core.plan.split_unions import split_unions
 
 # A slot or, where rows have no key, the step itself, as if it numbered them.
 # With a number, it belongs to one use of its step: in a join of a node to itself, each side has rows of its own.
@@ -40,20 +42,28 @@ _MOST_STEPS_APART = 400
 
 def is_unique(relation: Relation, values: Sequence[Expr], condition: Expr | None = None) -> bool:
     """Whether no two rows that meet the condition can agree on all the values."""
-    rules = _equalities(condition.equates, loosely=False) if condition else ()
+    rules = [(one.reads, recoverable(other)) for one, other in _both_ways(condition.equates if condition else ())]
     return not _undetermined(relation, [slot for value in values for slot in recoverable(value)], rules, loosely=False)
 
 
-def missing_from_key(relation: Relation, key: Iterable[Slot]) -> list[str]:
+def missing_from_key(relation: Relation, key: Sequence[Slot]) -> list[Slot]:
     """The GROUP BY and source key columns that the key doesn't mention."""
-    missing = _undetermined(relation, key, (), loosely=True)
-    return list(dict.fromkeys(fact.name for fact in missing if isinstance(fact, Slot)))
+
+    def missing_in(rows: Relation) -> list[Slot]:
+        return [fact for fact in _undetermined(rows, key, (), loosely=True) if isinstance(fact, Slot)]
+
+    missing = missing_in(relation)
+    if missing and _is_on_streams(relation):
+        # Each branch of a UNION may lead to the other side of a join through another equality.
+        return next(filter(None, map(missing_in, split_unions(relation))), [])
+    return missing
 
 
 def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rule], loosely: bool) -> list[Fact]:
     keeps_uses_apart, numbers = relation.steps <= _MOST_STEPS_APART, count(1)
     rules: list[Rule] = [(_of(0, needs), _of(0, gives)) for needs, gives in extra]
     found: dict[tuple[int, Relation], dict[Fact, None]] = {}
+    incidental = _incidental(relation) if loosely else set()
 
     def identify(step: Relation, use: int, loosely: bool) -> dict[Fact, None]:
         if (use, step) not in found:
@@ -64,7 +74,9 @@ def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rul
                 for slot in inner.slots if inner_use != use else ():
                     rules.extend([([(use, slot)], [(inner_use, slot)]), ([(inner_use, slot)], [(use, slot)])])
             identities[step] = found[use, step] = dict.fromkeys(_of(use, _identity(step, identities)))
-            rules.extend((_of(use, needs), _of(use, gives)) for needs, gives in _rules(step, identities, loosely))
+            own = [*_rules(step, identities[step], loosely)]
+            own += _mentions(step, identities[step], incidental) if loosely else ()
+            rules.extend((_of(use, needs), _of(use, gives)) for needs, gives in own)
             if isinstance(step, Aggregate) and loosely and keeps_uses_apart:
                 # One GROUP BY column may determine another. Loosely, any would in a table without a key.
                 identify(step.inputs[0], inner_use := next(numbers), loosely=False)
@@ -92,8 +104,7 @@ def _of(use: int, facts: Iterable[Fact]) -> list[Fact]:
 def _identity(step: Relation, identities: dict[Relation, dict[Fact, None]]) -> list[Fact]:
     match step:
         case TableScan(table=source) | Scan(stream=source) if source.key:
-            # A stream's metadata follows its columns.
-            return [slot for slot, column in zip(step.slots, source.columns, strict=False) if column.name in source.key]
+            return [*key_slots(source, step.slots)]
         case Aggregate():
             return [slot for slot, key in zip(step.slots, step.keys, strict=False) if key.reads]
         case TableScan() | Scan() | PythonCall() | SetOperation():
@@ -102,38 +113,80 @@ def _identity(step: Relation, identities: dict[Relation, dict[Fact, None]]) -> l
     return [*(fact for inner in inputs for fact in identities[inner]), *[step] * isinstance(step, Union | Unnest)]
 
 
-def _rules(step: Relation, identities: dict[Relation, dict[Fact, None]], loosely: bool) -> Iterator[Rule]:
-    identity = list(identities[step])
+def _rules(step: Relation, identity: Collection[Fact], loosely: bool) -> Iterator[Rule]:
+    """What really determines what, in a step."""
     if not isinstance(step, Project | Filter | Join):
         yield identity, step.slots
-    if loosely:
-        yield (), [step]
     match step:
         case Project():
             for slot, value in zip(step.slots, step.values, strict=True):
                 yield value.reads, [slot]
-                yield [slot], value.reads if loosely else recoverable(value)
-        case Filter():
-            yield from _equalities(step.condition.equates, loosely and not _is_on_streams(step))
-            # Filtering on a rank or the like keeps rows in a way that can't be followed.
-            if loosely and _reads_window(step):
-                yield (), identity
-        case Join() | Lookup():
-            pairs = (*step.keys, *(step.condition.equates if step.condition else ()))
-            yield from _equalities(pairs, loosely and not _is_on_streams(step))
+                yield [slot], recoverable(value)
+        case Filter() | Join() | Lookup():
+            yield from ((one.reads, recoverable(other)) for one, other in _both_ways(_equal_pairs(step)))
         case OverWindow():
             for slot, call in zip(step.slots[-len(step.calls) :], step.calls, strict=True):
                 if call.numbers_within is not None:
                     yield [slot, *(column for key in call.numbers_within for column in key.reads)], identity
         case Union() if step.distinct and not loosely:
             yield step.slots, identity
-        case Union() if loosely:
+        case Limit() if step.count == 1:
+            yield (), identity
+
+
+def _mentions(step: Relation, identity: Collection[Fact], incidental: Collection[Slot]) -> Iterator[Rule]:
+    """What is also taken on trust, loosely."""
+
+    def sources(value: Expr) -> Sequence[Slot]:
+        return [slot for slot in value.reads if slot not in incidental] or value.reads
+
+    yield (), [step]
+    for slot, value in _computed(step):
+        yield sources(value), [slot]
+        yield [slot], value.reads
+    match step:
+        case Scan(stream=stream):
+            yield [_kafka_key(step)], key_slots(stream, step.slots)
+        case Filter() | Join() | Lookup():
+            keys = step.keys if isinstance(step, Join) else ()
+            pairs = keys if _is_on_streams(step) else _equal_pairs(step)
+            yield from ((sources(one), other.reads) for one, other in _both_ways(pairs))
+            # Filtering on a rank or the like keeps rows in a way that can't be followed.
+            if isinstance(step, Filter) and _reads_window(step):
+                yield (), identity
+        case Union():
             yield from (([slot], [inner.slots[n] for inner in step.inputs]) for n, slot in enumerate(step.slots))
             # On streams, UNION compares only the rows of one record.
             if step.distinct and not _is_on_streams(step):
                 yield (), identity
-        case Limit() if loosely or step.count == 1:
+        case Limit():
             yield (), identity
+
+
+def _computed(step: Relation) -> Iterable[tuple[Slot, Expr]]:
+    """The slots that a step makes from one expression each."""
+    if isinstance(step, Unnest):
+        return zip(step.slots[len(step.inputs[0].slots) : -1], step.arrays, strict=True)
+    return zip(step.slots, step.values, strict=True) if isinstance(step, Project) else ()
+
+
+def _incidental(relation: Relation) -> set[Slot]:
+    """The slots that come from no column of a source: metadata, positions in arrays, and looked-up values."""
+    found: set[Slot] = set()
+    for step in in_order([relation]):
+        found.update([slot for slot, value in _computed(step) if found.issuperset(value.reads)])
+        if isinstance(step, Scan):
+            found.update(set(step.slots[len(step.stream.columns) :]) - {_kafka_key(step)})
+        elif isinstance(step, Unnest):
+            found.add(step.slots[-1])
+        elif isinstance(step, Lookup):
+            found.update(step.scan.slots)
+    return found
+
+
+def _kafka_key(scan: Scan) -> Slot:
+    """`_key`, which is the first of the metadata."""
+    return scan.slots[len(scan.stream.columns)]
 
 
 def _is_on_streams(step: Relation) -> bool:
@@ -161,10 +214,13 @@ def _reads_window(step: Filter) -> bool:
     return False
 
 
-def _equalities(pairs: Iterable[tuple[Expr, Expr]], loosely: bool) -> Iterator[Rule]:
-    for pair in pairs:
-        for one, other in (pair, pair[::-1]):
-            yield one.reads, other.reads if loosely else recoverable(other)
+def _equal_pairs(step: Filter | Join | Lookup) -> list[tuple[Expr, Expr]]:
+    return [*(() if isinstance(step, Filter) else step.keys), *(step.condition.equates if step.condition else ())]
+
+
+def _both_ways(pairs: Iterable[tuple[Expr, Expr]]) -> Iterator[tuple[Expr, Expr]]:
+    for one, other in pairs:
+        yield from ((one, other), (other, one))
 
 
 def recoverable(value: Expr) -> list[Slot]:

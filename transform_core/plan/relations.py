@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,7 +66,10 @@ class Union(Relation):
 
 @dataclass(frozen=True)
 class IntervalBound:
-    """Rows can match only if `right - left` is within these microseconds. Each slot is a stream's time column."""
+    """A join's bound on time: rows can match only if `right - left` is within these microseconds.
+
+    Each slot is a stream's time column.
+    """
 
     left: Slot
     right: Slot
@@ -204,6 +207,11 @@ class PythonCall(Relation):
     file: str
     function: str
     seconds: float
+
+
+def key_slots(of: DataObject, slots: Sequence[Slot]) -> list[Slot]:
+    """Those of an object's key, among slots that start with its columns'."""
+    return [slot for slot, column in zip(slots, of.columns, strict=False) if column.name in of.key]
 
 
 def related_in(plan: Relation) -> list[LookupTable]:

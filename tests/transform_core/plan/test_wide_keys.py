@@ -59,3 +59,32 @@ def test_on_a_stream_a_condition_that_many_keys_meet_fixes_none():
             "CREATE STREAM c (id INT PRIMARY KEY, v INT)",
             "CREATE STREAM o (PRIMARY KEY (k)) AS SELECT 1 AS k, v FROM c WHERE id % 2 = 0",
         )
+
+
+@pytest.mark.parametrize(
+    ("query", "missing"),
+    [
+        ("SELECT _key AS k FROM a", None),
+        ("SELECT part AS k FROM a, UNNEST(SPLIT(id, ',')) AS t(part)", None),
+        ("SELECT a.id AS k FROM a JOIN b ON a.x = LOWER(b.id)", None),
+        ("SELECT a.x AS k FROM a JOIN b ON a.x || a._partition = b.id AND a.id = b.x", None),
+        # Each branch reaches b through another equality, and its own key through b.
+        (
+            "SELECT k FROM (SELECT x AS k, x AS p, id AS q FROM a UNION ALL SELECT x, id, x FROM a) u "
+            "JOIN b ON u.p = b.id AND u.q = b.id",
+            None,
+        ),
+        ("SELECT CAST(_offset AS VARCHAR) AS k FROM a", "a.id"),
+        ("SELECT a.id AS k FROM a JOIN b ON a.x = b.x", "b.id"),
+        ("SELECT a.x AS k FROM a JOIN b ON a.x = b.x", "a.id"),
+        ("SELECT id AS k FROM a UNION ALL SELECT x FROM b", "b.id"),
+    ],
+)
+def test_a_stream_key_must_mention_each_source_key_or_be_joined_to_it(query, missing):
+    sources = [f"CREATE STREAM {name} (id VARCHAR PRIMARY KEY, x VARCHAR)" for name in "ab"]
+    statements = (*sources, f"CREATE STREAM o (PRIMARY KEY (k)) AS {query}")
+    if missing:
+        with pytest.raises(Refused, match=f"differ only in {missing} would"):
+            project_of(*statements)
+    else:
+        assert project_of(*statements).objects["o"].key == ("k",)
