@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -67,10 +67,10 @@ class Facts:
         return Facts(
             tuple(map(change, self.parts)),
             self.escaped,
-            self.floor_of and change(self.floor_of),
+            None if self.floor_of is None else change(self.floor_of),
             tuple(map(change, self.determines)),
             self.equal and (change(self.equal[0]), change(self.equal[1])),
-            self.is_local and change(self.is_local),
+            None if self.is_local is None else change(self.is_local),
         )
 
 
@@ -117,6 +117,18 @@ class Expr:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.sql}: {self.type}>"
 
+    def __reduce__(self) -> tuple[Callable[..., Expr], tuple[object, ...]]:
+        """Pickles the nodes as a list, in which each refers to earlier ones by number. Pickle itself would recurse."""
+        numbers: dict[int, Any] = {}
+        nodes: list[_Pickled] = []
+        for node in self.bottom_up():
+            numbers[id(node)] = len(nodes)
+            operands = [numbers[id(operand)] for operand in node.operands]
+            own = {each.name: getattr(node, each.name) for each in fields(node) if each.init}
+            facts = node.facts.mapped(lambda below: numbers[id(below)])
+            nodes.append((type(node), own | {"operands": operands, "facts": facts}))
+        return _unpickled, (nodes,)
+
     @property
     def kind(self) -> Kind:
         return self.type.kind
@@ -138,6 +150,22 @@ class Expr:
                 seen.add(id(node))
                 yield node
                 pending += reversed(node.operands)
+
+    def bottom_up(self) -> Iterator[Expr]:
+        """The same and the expressions in their facts, each after all that it refers to."""
+        # A stack in place of recursion: through aliases, a tree can be deeper than any text.
+        seen, pending = set(), [(self, False)]
+        while pending:
+            node, is_ready = pending.pop()
+            if is_ready:
+                yield node
+            elif id(node) not in seen:
+                seen.add(id(node))
+                pending += [(node, True), *((each, False) for each in reversed(node.referred))]
+
+    @property
+    def referred(self) -> list[Expr]:
+        return [*self.operands, *self.facts.expressions()]
 
     def knowing(self, **facts: Any) -> Expr:
         """The same, with these fields of its `Facts`."""
@@ -179,6 +207,18 @@ class Expr:
 
     def _equates(self) -> tuple[tuple[Expr, Expr], ...]:
         return (self.facts.equal,) if self.facts.equal else ()
+
+
+# A node's class and its fields.
+_Pickled = tuple[Callable[..., Expr], dict[str, Any]]
+
+
+def _unpickled(nodes: Sequence[_Pickled]) -> Expr:
+    made: list[Expr] = []
+    for kind, own in nodes:
+        operands, facts = tuple(made[number] for number in own["operands"]), own["facts"].mapped(made.__getitem__)
+        made.append(kind(**own | {"operands": operands, "facts": facts}))
+    return made[-1]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -262,9 +302,9 @@ class Operation(Template):
             return self._fill(written, repeated)
         # DuckDB skips a call's later operands when an earlier one is NULL throughout the rows at hand, so whether
         # a row failed would depend on its neighbours. It skips no field of a struct.
-        fields = ", ".join(f"o{n} := {written[n]}" for n in varying)
+        packed = ", ".join(f"o{n} := {written[n]}" for n in varying)
         body = self._fill(written | {n: f"struct_extract(operands, 'o{n}')" for n in varying}, repeated)
-        return f"list_transform([struct_pack({fields})], lambda operands: {body})[1]"
+        return f"list_transform([struct_pack({packed})], lambda operands: {body})[1]"
 
     def _fill(self, written: dict[int, str], repeated: Sequence[int]) -> str:
         if not repeated:

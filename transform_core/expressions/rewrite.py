@@ -18,16 +18,8 @@ def rewrite(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
     def new(node: Expr) -> Expr:
         return done[id(node)]
 
-    # A stack in place of recursion: through aliases, a tree can be deeper than any text.
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        if id(node) in done:
-            continue
-        below = [*node.operands, *node.facts.expressions()]
-        if waiting := [each for each in below if id(each) not in done]:
-            pending += [node, *reversed(waiting)]
-        elif all(new(each) is each for each in below):
+    for node in root.bottom_up():
+        if all(new(each) is each for each in node.referred):
             done[id(node)] = change(node)
         else:
             done[id(node)] = change(
