@@ -16,7 +16,7 @@ from batch.runs.load import LoadMode, load
 from batch.runs.rejected import Rejected
 from batch.runs.run import Run
 from batch.runs.tracker import blaming
-from batch.runs.write import Writer
+from batch.runs.write import OutputWriter
 from batch.stores.changes import aliases
 from batch.stores.lake import Lake
 from batch.stores.stores import Stores
@@ -50,7 +50,7 @@ class Sandbox:
         rows = real.rows(table, most + 1).table.rename_columns(aliases(table, table.columns))
         with self.stores.session() as session:
             write = Write(table, "insert", table.columns, f"FROM {session.register(rows.slice(0, most))}")
-            Writer(self.stores, session).write(write, {})
+            OutputWriter(self.stores, session).write(write, {})
         return len(rows) > most
 
     def run(self, plan: BatchPlan, variables: Mapping[str, str]) -> Result:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from batch.plan import Mode
 from batch.runs.diff import Write
-from batch.runs.write import Receipt, Writer
+from batch.runs.write import OutputWriter, Receipt
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
@@ -66,7 +66,7 @@ class Sink:
             only_keys = f"SELECT {', '.join(aliases(table, table.key_columns))} FROM {name}" if table.key else None
             mode: Mode = "replace" if table.key else "insert"
             write = Write(table, mode, columns, f"FROM {name} WHERE present", only_keys=only_keys, appends=True)
-            Writer(self._stores, session).write(
+            OutputWriter(self._stores, session).write(
                 write, {"stream": self._transform_id}, Receipt(self._receipt, end, start)
             )
 

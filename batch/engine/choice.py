@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Literal
 
-from batch.engine.evaluate import Engine, Evaluation
+from batch.engine.evaluate import Evaluation, EvaluationFactory
 from transform_core.errors import Refused, Unavailable
 
 EngineName = Literal["duckdb", "spark"]
 
 
 @contextmanager
-def open_engine(name: EngineName, master: str | None, memory: str | None) -> Iterator[Engine]:
+def open_engine(name: EngineName, master: str | None, memory: str | None) -> Iterator[EvaluationFactory]:
     if name == "duckdb":
         yield Evaluation
         return

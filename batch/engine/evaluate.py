@@ -16,7 +16,7 @@ from batch.engine.failures import check_step
 from batch.engine.hierarchy import follow_links
 from batch.engine.python_call import call_python
 from batch.engine.session import Session
-from batch.engine.sources import Source
+from batch.engine.sources import ScanInput
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import Slot
 from transform_core.plan.audit import secrets_needed
@@ -39,7 +39,7 @@ from transform_core.sql.failing_rows import can_fail
 from transform_core.sql.modes import TABLE, raises_on_failure
 from transform_core.sql.render_step import render_leaf, render_step
 
-Scanner = Callable[[TableScan], Source]
+Scanner = Callable[[TableScan], ScanInput]
 
 _LONGEST_QUERY = 20_000
 _MOST_NESTED = 30
@@ -54,7 +54,7 @@ class Evaluates(Protocol):
 
 
 # It is given the roots, each step's needed slots, the sources, and the steps that will be counted.
-Engine = Callable[[Session, Sequence[Relation], LiveColumns, Scanner, Collection[Relation]], Evaluates]
+EvaluationFactory = Callable[[Session, Sequence[Relation], LiveColumns, Scanner, Collection[Relation]], Evaluates]
 
 
 @dataclass(frozen=True)

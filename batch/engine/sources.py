@@ -11,7 +11,7 @@ from transform_core.types import Column
 
 
 @dataclass(frozen=True)
-class Source:
+class ScanInput:
     """Some columns of a table: of some files of one version, or else in `stored`, which is a query."""
 
     columns: Sequence[Column]
@@ -22,14 +22,14 @@ class Source:
     stored: str = ""
 
     @classmethod
-    def of(cls, version: Version, columns: Sequence[Column]) -> Source:
+    def of(cls, version: Version, columns: Sequence[Column]) -> ScanInput:
         return cls(columns, version, version.files)
 
     @property
     def size(self) -> int:
         return sum(self.version.sizes[path] for path in self.files) if self.version else 0
 
-    def within(self, bounds: Mapping[str, Bounds]) -> Source:
+    def within(self, bounds: Mapping[str, Bounds]) -> ScanInput:
         assert self.version
         return replace(self, files=self.version.files_within(bounds), bounds=bounds)
 

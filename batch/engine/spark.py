@@ -23,7 +23,7 @@ from pyspark.errors import PySparkException
 
 from batch.engine.evaluate import Scanner
 from batch.engine.session import Session
-from batch.engine.sources import Source
+from batch.engine.sources import ScanInput
 from batch.engine.spark_tasks import Work, placeholder, split
 from batch.stores.lake import Lake
 from transform_core.errors import RunFailed, Unavailable
@@ -176,19 +176,13 @@ class SparkEvaluation:
 
     def _combining(self, step: Aggregate) -> Work | None:
         """The work that makes an aggregate's result of its results for pieces, if that can be done."""
-        live, keys = live_calls(step, self._live[step]), step.slots[: len(step.keys)]
-        names = [re.match(r"(\w+)\((?!DISTINCT)|", call.template)[1] or "" for _, call in live]  # type: ignore[index]
-        if not all(name.lower() in _COMBINES for name in names) or not self._live[step] >= {
-            *keys,
-            *(s for s, _ in live),
-        }:
+        measures, keys = live_calls(step, self._live[step]), step.slots[: len(step.keys)]
+        is_whole = self._live[step] >= {*keys, *(slot for slot, _ in measures)}
+        if not is_whole or not all(call.function in _COMBINES and not call.distinct for _, call in measures):
             return None
-        calls = tuple(
-            Call(f"{_COMBINES[n.lower()]}({{0}})", (read(slot),), slot.type)
-            for n, (slot, _) in zip(names, live, strict=True)
-        )
+        calls = tuple(Call(f"{_COMBINES[call.function]}({{0}})", (read(slot),), slot.type) for slot, call in measures)
         given = placeholder(step, 0)
-        whole = Aggregate((*keys, *(slot for slot, _ in live)), (given,), tuple(map(read, keys)), calls)
+        whole = Aggregate((*keys, *(slot for slot, _ in measures)), (given,), tuple(map(read, keys)), calls)
         return Work(whole, {given: self._live[step], whole: self._live[step]}, self._spark.memory)
 
     def _shuffle(self, work: Work, inputs: Sequence[RDD], keys: Sequence[Sequence[Expr]]) -> RDD:
@@ -214,7 +208,7 @@ class SparkEvaluation:
         source, failures, work = self._scanner(step), self._failures, self._work(step)
         if source.version is None:
             return self._pieces(source.stored).flatMap(
-                lambda table: work.attempt([table], failures, Source((), stored="FROM input0"))
+                lambda table: work.attempt([table], failures, ScanInput((), stored="FROM input0"))
             )
         count = min(len(source.files), max(self._spark.context.defaultParallelism, source.size // _PIECE_BYTES)) or 1
         # The executors are told the files, and needn't open the log.

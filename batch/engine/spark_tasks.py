@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from batch.engine.evaluate import Evaluation
 from batch.engine.session import Session
-from batch.engine.sources import Source
+from batch.engine.sources import ScanInput
 from transform_core.errors import RunFailed, WeirError
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.plan.relations import Materialized, Relation
@@ -26,15 +26,15 @@ class Work:
     live: dict[Relation, set[Slot]]
     memory: str
 
-    def on(self, inputs: Sequence[pa.Table], source: Source | None = None) -> pa.Table:
+    def on(self, inputs: Sequence[pa.Table], source: ScanInput | None = None) -> pa.Table:
         folders = source.version.lake.folders if source and source.version else []
         with Session(folders, self.memory, threads=1) as session:
             for number, table in enumerate(inputs):
                 session.register(table, f"input{number}")
-            rows = Evaluation(session, [self.step], self.live, lambda _: source or Source(()), ()).rows(self.step)
+            rows = Evaluation(session, [self.step], self.live, lambda _: source or ScanInput(()), ()).rows(self.step)
             return session.table(select((s.id for s in self.step.slots if s in self.live[self.step]), f"({rows})"))
 
-    def attempt(self, inputs: Sequence[pa.Table], failures: object, source: Source | None = None) -> list[pa.Table]:
+    def attempt(self, inputs: Sequence[pa.Table], failures: object, source: ScanInput | None = None) -> list[pa.Table]:
         """A failure goes to the driver as it is, and not as a Java stack trace after several retries."""
         try:
             return [self.on(inputs, source)]

@@ -11,7 +11,7 @@ from batch.files.csv_file import read_csv
 from batch.files.infer import csv_columns, json_columns, parquet_columns
 from batch.files.json_file import read_json, split_lines
 from batch.files.parquet_file import read_parquet
-from batch.files.source import NOT_UTF8, Chunk, OnNote, Source, ignore
+from batch.files.source import NOT_UTF8, Chunk, FileSource, OnNote, ignore
 from transform_core.types import Column
 
 __all__ = ["Chunk", "OnNote", "ignore", "infer_columns", "is_blank", "read_file", "read_lines"]
@@ -27,7 +27,7 @@ def read_file(
 
     At the end, `note` is told of the lines that were skipped.
     """
-    source = Source(path, label or str(path))
+    source = FileSource(path, label or str(path))
     form = _form(source)
     if form == "parquet":
         yield from read_parquet(source, columns)
@@ -42,7 +42,7 @@ def read_file(
 
 def is_blank(path: Path, label: str) -> bool:
     """Whether the file, unpacked, has nothing but white space."""
-    with Source(path, label).open() as stream:
+    with FileSource(path, label).open() as stream:
         return not any(block.strip() for block in iter(lambda: stream.read(4096), b""))
 
 
@@ -50,7 +50,7 @@ def infer_columns(
     path: Path, *, null: str | None = None, label: str | None = None, note: OnNote = ignore
 ) -> tuple[Column, ...]:
     """The columns with which read_file keeps every value in the file."""
-    source = Source(path, label or str(path))
+    source = FileSource(path, label or str(path))
     form = _form(source)
     if form == "parquet":
         return parquet_columns(source, note)
@@ -59,10 +59,10 @@ def infer_columns(
 
 def read_lines(path: Path) -> Iterator[Chunk]:
     """Each non-blank line's bytes, unchecked."""
-    return split_lines(Source(path, str(path)))
+    return split_lines(FileSource(path, str(path)))
 
 
-def _form(source: Source) -> Literal["parquet", "csv", "json", "jsonl"]:
+def _form(source: FileSource) -> Literal["parquet", "csv", "json", "jsonl"]:
     with source.open() as stream:
         head = stream.read(4096)
     suffix = Path(source.path.name.lower().removesuffix(".gz")).suffix

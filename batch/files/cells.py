@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from batch.files import locale_parsing
 from batch.files.json_file import is_json
-from batch.files.source import Source
+from batch.files.source import FileSource
 from transform_core.types import INTEGERS, NUMBERS, TIMES, Column, Kind
 
 # The rows' numbers, and the cells of each declared column.
@@ -28,7 +28,7 @@ class CellWriter:
     """`tables` starts another pass over the file, which is made only if some value has two readings."""
 
     def __init__(
-        self, source: Source, columns: Sequence[Column], tables: Callable[[], Iterator[Table]], separator: str = ""
+        self, source: FileSource, columns: Sequence[Column], tables: Callable[[], Iterator[Table]], separator: str = ""
     ) -> None:
         self._source, self._columns, self._tables, self._separator = source, columns, tables, separator
 

@@ -16,14 +16,14 @@ import pyarrow.csv
 from batch.files.cells import CellWriter, Table, objects
 from batch.files.csv_header import Record, filled_width, find_header, ragged, text_lines
 from batch.files.header import match_columns
-from batch.files.source import Chunk, Source, batched
+from batch.files.source import Chunk, FileSource, batched
 from transform_core.limits import RECORD_BYTES
 from transform_core.types import Column, Kind
 
 _TOTAL = re.compile(r"[,;\t| ]*(grand |sub)?totals?:?[,;\t|]", re.IGNORECASE)
 
 
-def read_csv(source: Source, columns: Sequence[Column], null: str | None) -> Iterator[Chunk]:
+def read_csv(source: FileSource, columns: Sequence[Column], null: str | None) -> Iterator[Chunk]:
     separator, line, names = header = find_header(source, [column.name for column in columns])
     found = match_columns(source, line, names, columns)
     typed = {column.name for column in columns if column.type.kind != Kind.VARCHAR}
@@ -36,7 +36,7 @@ def read_csv(source: Source, columns: Sequence[Column], null: str | None) -> Ite
 
 
 def tables(
-    source: Source, header: Record, found: Mapping[str, int], null: str | None, typed: Collection[str]
+    source: FileSource, header: Record, found: Mapping[str, int], null: str | None, typed: Collection[str]
 ) -> Iterator[Table]:
     """The cells at the positions found. `typed` names the columns that aren't text."""
     separator, line, names = header
@@ -63,7 +63,7 @@ def tables(
         yield numbers, cells
 
 
-def _records(source: Source, separator: str, header_line: int, names: list[str]) -> Iterator[tuple[int, str]]:
+def _records(source: FileSource, separator: str, header_line: int, names: list[str]) -> Iterator[tuple[int, str]]:
     """Each data record's line and text, with the header's number of cells and no space around them."""
     taken: list[str] = []
     skipped = source.skipped = Counter()

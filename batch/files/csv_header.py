@@ -11,7 +11,7 @@ from itertools import islice
 
 from batch.files import locale_parsing
 from batch.files.header import folded
-from batch.files.source import NOT_UTF8, Source
+from batch.files.source import NOT_UTF8, FileSource
 from transform_core.errors import BadInput
 from transform_core.limits import RECORD_BYTES
 
@@ -27,12 +27,12 @@ _REMARK = re.compile(r"#( |$)|sep=|[^:]*:( |$)")
 _TITLE = re.compile(r"\S+ +\S+ +\S|[#:=]|\b\d")
 
 
-def find_header(source: Source, names: Sequence[str]) -> Record:
+def find_header(source: FileSource, names: Sequence[str]) -> Record:
     """The early record that has the most of these names."""
     return _best_match(_early_records(source), names)
 
 
-def guess_header(source: Source) -> Record:
+def guess_header(source: FileSource) -> Record:
     """With no declared names to look for, the first record that is as wide as the table below it."""
     early = _early_records(source)
     guesses = []
@@ -60,7 +60,7 @@ def guess_header(source: Source) -> Record:
     return _best_match(early, records[first][2])
 
 
-def _first_of_one_column(source: Source, records: list[Record]) -> int:
+def _first_of_one_column(source: FileSource, records: list[Record]) -> int:
     """The position of the header, where no width tells it from a title."""
     first = next((n for n, (_, _, cells) in enumerate(records) if not cells[0].startswith(("# ", "sep="))), 0)
     (_, line, cells), below = records[first], records[first + 1 :]
@@ -70,7 +70,7 @@ def _first_of_one_column(source: Source, records: list[Record]) -> int:
     return first
 
 
-def _are_titles(source: Source, records: list[Record], first: int) -> bool:
+def _are_titles(source: FileSource, records: list[Record], first: int) -> bool:
     """Whether the records before the first are titles, and not a narrower header with its rows."""
     (_, above, title), (separator, line, header) = records[first - 1 : first + 1]
     needed = _signs_needed([cells for _, _, cells in records[:first]])
@@ -101,7 +101,7 @@ def is_value(cell: str) -> bool:
     return bool(locale_parsing.number(cell.strip()) or locale_parsing.moment(cell.strip()))
 
 
-def ragged(source: Source, line: int, named: int, cells: int, text: str, separator: str) -> BadInput:
+def ragged(source: FileSource, line: int, named: int, cells: int, text: str, separator: str) -> BadInput:
     return source.error(
         line,
         f"the header has {named} cells, but this row has {cells}: {text[:60]!r}.",
@@ -113,18 +113,18 @@ def filled_width(cells: list[str]) -> int:
     return max(index for index, cell in enumerate(cells, 1) if cell.strip())
 
 
-def text_lines(source: Source) -> Iterator[str]:
+def text_lines(source: FileSource) -> Iterator[str]:
     for line in source.lines("utf-8", ""):
         if not line.isascii() and _SURROGATE.search(line):
             raise source.error(source.line, *NOT_UTF8)
         yield line
 
 
-def _line(source: Source, number: int) -> str:
+def _line(source: FileSource, number: int) -> str:
     return next(islice(text_lines(source), number - 1, None)).strip()
 
 
-def _early_records(source: Source) -> list[list[Record]]:
+def _early_records(source: FileSource) -> list[list[Record]]:
     """For each separator, the records with some text among the first lines."""
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_BYTES))
     lines = list(islice(text_lines(source), _TITLE_LINES))

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from batch.files.source import Source
+from batch.files.source import FileSource
 from transform_core.types import Column
 
 
@@ -27,7 +27,7 @@ def told_apart(names: Sequence[str]) -> list[str]:
     return distinct
 
 
-def match_columns(source: Source, line: int, names: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
+def match_columns(source: FileSource, line: int, names: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
     """The position in the file of each declared column that it has. The closest spelling wins."""
     found: dict[str, int] = {}
     # A repeated name is ambiguous, unless the repeat is declared with its suffix.

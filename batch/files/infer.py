@@ -17,7 +17,7 @@ from batch.files.csv_header import guess_header, is_value
 from batch.files.header import told_apart
 from batch.files.json_file import read_json
 from batch.files.parquet_file import count_rows, open_parquet
-from batch.files.source import OnNote, Source
+from batch.files.source import FileSource, OnNote
 from batch.files.type_inference import Evidence
 from transform_core import types
 from transform_core.formats.malformed import why_malformed
@@ -28,7 +28,7 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NO_ROWS = ("the file has no rows to infer columns from.", "Add some, or declare the table with CREATE TABLE.")
 
 
-def csv_columns(source: Source, null: str | None, note: OnNote) -> tuple[Column, ...]:
+def csv_columns(source: FileSource, null: str | None, note: OnNote) -> tuple[Column, ...]:
     separator, line, cells = header = guess_header(source)
     names = [cell.strip() for cell in cells]
     while not names[-1]:
@@ -69,7 +69,7 @@ def csv_columns(source: Source, null: str | None, note: OnNote) -> tuple[Column,
     return tuple(evidence.column(source) for evidence in seen)
 
 
-def _judge_pairs(source: Source, separator: str, seen: Sequence[Evidence], note: OnNote) -> None:
+def _judge_pairs(source: FileSource, separator: str, seen: Sequence[Evidence], note: OnNote) -> None:
     """`2,2` may be a list, unless its own column shows decimal commas, or the semicolons that go with them do.
 
     Where commas separate cells, that is as likely as a number, so it stays text.
@@ -87,7 +87,7 @@ def _judge_pairs(source: Source, separator: str, seen: Sequence[Evidence], note:
         note(f"warning: {source.label}:{line}: {doubt}, {outcome} with CREATE TABLE.")
 
 
-def json_columns(source: Source, named_lines: bool) -> tuple[Column, ...]:
+def json_columns(source: FileSource, named_lines: bool) -> tuple[Column, ...]:
     seen: dict[str, Evidence] = {}
     for chunk in read_json(source, named_lines):
         fields: dict[str, tuple[list[bytes], list[int]]] = defaultdict(lambda: ([], []))
@@ -114,7 +114,7 @@ def json_columns(source: Source, named_lines: bool) -> tuple[Column, ...]:
     return tuple(evidence.column(source) for evidence in seen.values())
 
 
-def parquet_columns(source: Source, note: OnNote) -> tuple[Column, ...]:
+def parquet_columns(source: FileSource, note: OnNote) -> tuple[Column, ...]:
     with open_parquet(source) as file:
         if not count_rows(file):
             raise source.error(1, *_NO_ROWS)
@@ -148,7 +148,7 @@ def _nearest(type_: pa.DataType) -> Type:
     return next((ours for matches, ours in plain.items() if matches(type_)), types.VARCHAR)
 
 
-def _named_apart(source: Source, line: int, names: Sequence[str], note: OnNote) -> list[str]:
+def _named_apart(source: FileSource, line: int, names: Sequence[str], note: OnNote) -> list[str]:
     distinct = told_apart(names)
     _check_names(source, line, distinct)
     for position, (old, new) in enumerate(zip(map(str.strip, names), distinct, strict=True), 1):
@@ -157,7 +157,7 @@ def _named_apart(source: Source, line: int, names: Sequence[str], note: OnNote) 
     return distinct
 
 
-def _check_names(source: Source, line: int, names: Collection[str]) -> None:
+def _check_names(source: FileSource, line: int, names: Collection[str]) -> None:
     taken: set[str] = set()
     for position, name in enumerate(map(str.strip, names), 1):
         if not name:

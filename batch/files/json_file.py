@@ -8,14 +8,14 @@ from itertools import islice
 
 import msgspec
 
-from batch.files.source import Chunk, Source, batched
+from batch.files.source import Chunk, FileSource, batched
 from transform_core.formats.surrogates import without_lone_surrogates
 
 _DOCUMENT = msgspec.json.Decoder(list[msgspec.Raw])
 _VALUE = msgspec.json.Decoder(msgspec.Raw)
 
 
-def read_json(source: Source, named_lines: bool) -> Iterator[Chunk]:
+def read_json(source: FileSource, named_lines: bool) -> Iterator[Chunk]:
     if not _is_document([line for _, line in islice(_lines(source), 10)]):
         yield from split_lines(source)
         return
@@ -37,7 +37,7 @@ def read_json(source: Source, named_lines: bool) -> Iterator[Chunk]:
         yield Chunk(values, numbers, "row", numbers[-1] / len(rows))
 
 
-def split_lines(source: Source) -> Iterator[Chunk]:
+def split_lines(source: FileSource) -> Iterator[Chunk]:
     for numbers, values in batched(_lines(source)):
         yield Chunk(values, numbers, "line", source.done)
 
@@ -50,7 +50,7 @@ def is_json(text: bytes | str) -> bool:
     return True
 
 
-def _lines(source: Source) -> Iterator[tuple[int, bytes]]:
+def _lines(source: FileSource) -> Iterator[tuple[int, bytes]]:
     with source.open() as stream:
         head = stream.read(1 << 16)
     # A lone CR ends lines only in a file that has no other line ending.

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from batch.files.cells import CellWriter, Table, joined_fields, objects, quoted, rewritten
 from batch.files.header import match_columns
-from batch.files.source import CHUNK_BYTES, CHUNK_ROWS, Chunk, Source, batched
+from batch.files.source import CHUNK_BYTES, CHUNK_ROWS, Chunk, FileSource, batched
 from transform_core.formats.encode import NOT_FINITE
 from transform_core.types import Column
 
@@ -21,7 +21,7 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 @contextmanager
-def open_parquet(source: Source) -> Iterator[pa.parquet.ParquetFile]:
+def open_parquet(source: FileSource) -> Iterator[pa.parquet.ParquetFile]:
     import pyarrow.parquet as pq  # Slow to import, and most files aren't Parquet.
 
     with source.open() as stream, ExitStack() as stack:
@@ -42,12 +42,12 @@ def count_rows(file: pa.parquet.ParquetFile) -> int:
     return sum(file.metadata.row_group(number).num_rows for number in range(file.num_row_groups))
 
 
-def read_parquet(source: Source, columns: Sequence[Column]) -> Iterator[Chunk]:
+def read_parquet(source: FileSource, columns: Sequence[Column]) -> Iterator[Chunk]:
     with open_parquet(source) as file:
         yield from _chunks(source, file, columns)
 
 
-def _chunks(source: Source, file: pa.parquet.ParquetFile, columns: Sequence[Column]) -> Iterator[Chunk]:
+def _chunks(source: FileSource, file: pa.parquet.ParquetFile, columns: Sequence[Column]) -> Iterator[Chunk]:
     names = file.schema_arrow.names
     # Each is the file's name for it, and how many earlier columns have that name too.
     positions = match_columns(source, 1, names, columns)

@@ -40,7 +40,7 @@ class Chunk:
 
 
 @dataclass
-class Source:
+class FileSource:
     """One pass over a file. A second pass at the same time takes a copy."""
 
     path: Path

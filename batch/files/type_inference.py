@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from batch.files import locale_parsing
 from batch.files.cells import ISO, JSON_NUMBER, objects, quoted
-from batch.files.source import Source
+from batch.files.source import FileSource
 from transform_core import types
 from transform_core.formats.decode import RowDecoder
 from transform_core.types import Column, Kind, Type
@@ -104,7 +104,7 @@ class Evidence:
                 self._beyond_bigint |= not -(1 << 63) <= value < 1 << 63
                 self._beyond_double |= value != Decimal(repr(near)) and value != Decimal(f"{near:.{digits}g}")
 
-    def column(self, source: Source) -> Column:
+    def column(self, source: FileSource) -> Column:
         type_ = self._type()
         if self._doubt and type_.kind not in (Kind.VARCHAR, Kind.JSON):
             raise source.error(*self._doubt)

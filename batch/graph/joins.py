@@ -15,7 +15,7 @@ from transform_core.plan.relations import Join, Relation, TableScan, Union, in_o
 _SIDES = {"inner": None, "left": "LEFT", "right": "RIGHT", "full": "FULL", "lookup": "LEFT"}
 _LEFT, _RIGHT = "the left side", "the right side"
 
-Pairs = Sequence[tuple[Entry, Entry]]
+KeyPairs = Sequence[tuple[Entry, Entry]]
 
 
 def input_(graph: Builder, fields: Fields) -> Relation:
@@ -86,14 +86,14 @@ def join(graph: Builder, fields: Fields) -> Relation:
     )
 
 
-def _keys(fields: Fields) -> Pairs:
+def _keys(fields: Fields) -> KeyPairs:
     if not (keys := fields["keys"].renames()):
         raise fields["keys"].refuse("a join needs a key.", "For any other condition, use a sql node.")
     return keys
 
 
 def _joined(
-    graph: Builder, at: Entry, sides: dict[str, Relation], kind: str | None, keys: Pairs, items: list[exp.Expr]
+    graph: Builder, at: Entry, sides: dict[str, Relation], kind: str | None, keys: KeyPairs, items: list[exp.Expr]
 ) -> Relation:
     left, right = sides
     terms: list[exp.Expr] = [a.mark(exp.EQ(this=a.column(left), expression=b.column(right))) for a, b in keys]
@@ -104,7 +104,7 @@ def _joined(
     return graph.bind(query, {name.lower(): rows for name, rows in sides.items()})
 
 
-def _one_per_key(graph: Builder, name: Entry, rows: Relation, keys: Pairs, order_by: Entry | None) -> Relation:
+def _one_per_key(graph: Builder, name: Entry, rows: Relation, keys: KeyPairs, order_by: Entry | None) -> Relation:
     """A lookup's rows: for each key the first by `order_by`, and then by its columns."""
     values = [graph.value(rows, key) for _, key in keys]
     # What is proved of joined rows is good enough for a warning only.
@@ -119,7 +119,7 @@ def _one_per_key(graph: Builder, name: Entry, rows: Relation, keys: Pairs, order
     return graph.select([exp.Star()], name, rows, qualify=first)
 
 
-def _picked(graph: Builder, rows: Relation, renames: Pairs, side: str | None) -> list[exp.Expr]:
+def _picked(graph: Builder, rows: Relation, renames: KeyPairs, side: str | None) -> list[exp.Expr]:
     columns = [(column(graph.spelling(rows, old), old, side), old, new) for old, new in renames]
     return [item if old is new else named(item, new) for item, old, new in columns]
 

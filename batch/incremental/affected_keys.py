@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from batch.engine.session import Session
 from batch.incremental.feed import Unfit
-from batch.incremental.push_down_keys import Restrictor
+from batch.incremental.push_down_keys import KeyPushdown
 from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.plan.relations import (
     Aggregate,
@@ -33,7 +33,7 @@ from transform_core.types import Kind
 
 
 @dataclass(frozen=True)
-class Touched:
+class AffectedKeys:
     """A query. Beside the slots that were asked for, it has those that they were computed from, row by row."""
 
     rows: str
@@ -43,13 +43,13 @@ class Touched:
 class Tracer:
     """`changes` has a query for each changed table, by id."""
 
-    def __init__(self, session: Session, changes: Mapping[str, str], new: Restrictor, old: Restrictor) -> None:
+    def __init__(self, session: Session, changes: Mapping[str, str], new: KeyPushdown, old: KeyPushdown) -> None:
         self._session = session
         self._changes = changes
         self._new, self._old = new, old
-        self._found: dict[Relation, Touched] = {}
+        self._found: dict[Relation, AffectedKeys] = {}
 
-    def trace(self, root: Relation, slots: Iterable[Slot]) -> Touched | None:
+    def trace(self, root: Relation, slots: Iterable[Slot]) -> AffectedKeys | None:
         changed: dict[Relation, set[Slot]] = {}
         for step in in_order([root]):
             if (isinstance(step, TableScan) and step.table.id in self._changes) or changed.keys() & step.inputs:
@@ -62,7 +62,7 @@ class Tracer:
             self._found[step] = self._trace(step, [slot for slot in step.slots if slot in wanted])
         return self._found.get(root)
 
-    def _trace(self, step: Relation, wanted: list[Slot]) -> Touched:
+    def _trace(self, step: Relation, wanted: list[Slot]) -> AffectedKeys:
         if isinstance(step, TableScan):
             return self._keep([render_leaf(step, wanted, f"({self._changes[step.table.id]})", "v")], wanted)
         inner = self._found.get(step.inputs[0])
@@ -106,11 +106,11 @@ class Tracer:
         what = {OverWindow: "a window over all rows", Hierarchy: "a hierarchy"}.get(type(step), "LIMIT")
         raise Unfit(f"any change can move any row of {what}")
 
-    def _extend(self, inner: Touched, values: Mapping[Slot, str]) -> Touched:
+    def _extend(self, inner: AffectedKeys, values: Mapping[Slot, str]) -> AffectedKeys:
         added = [typed(sql, slot) for slot, sql in values.items() if slot not in inner.slots]
         return self._keep([select(["*", *added], f"({inner.rows})")], inner.slots.union(values)) if added else inner
 
-    def _unnest(self, step: Unnest, inner: Touched, wanted: list[Slot]) -> Touched:
+    def _unnest(self, step: Unnest, inner: AffectedKeys, wanted: list[Slot]) -> AffectedKeys:
         *elements, position = step.slots[len(step.inputs[0].slots) :]
         if not {*elements, position}.intersection(wanted):
             return inner
@@ -121,11 +121,11 @@ class Tracer:
     def _both_versions(
         self,
         step: Aggregate | OverWindow,
-        inner: Touched,
+        inner: AffectedKeys,
         values: Sequence[Expr],
         at: Sequence[Expr],
         wanted: list[Slot],
-    ) -> Touched:
+    ) -> AffectedKeys:
         """What the touched groups gave before, and what they give now."""
         if any(
             slot.type.holds(Kind.DOUBLE) for slot in step.slots[len(step.slots) - len(step.calls) :] if slot in wanted
@@ -179,12 +179,12 @@ class Tracer:
             queries.append(result(own if step.condition else f"{own} ANTI JOIN ({steady}) {on}", theirs))
         return queries
 
-    def _keep(self, queries: Iterable[str], slots: Iterable[Slot]) -> Touched:
+    def _keep(self, queries: Iterable[str], slots: Iterable[Slot]) -> AffectedKeys:
         stacked = " UNION ALL ".join(f"({query})" for query in queries)
-        return Touched(f"FROM {self._session.keep(f'SELECT DISTINCT * FROM ({stacked})')[0]}", frozenset(slots))
+        return AffectedKeys(f"FROM {self._session.keep(f'SELECT DISTINCT * FROM ({stacked})')[0]}", frozenset(slots))
 
 
-def _asked(step: Relation, wanted: set[Slot], inner: Relation, restrictor: Restrictor) -> set[Slot]:
+def _asked(step: Relation, wanted: set[Slot], inner: Relation, pushdown: KeyPushdown) -> set[Slot]:
     """What must be known of an input's changed rows."""
     values: Iterable[Expr] = ()
     match step:
@@ -197,7 +197,7 @@ def _asked(step: Relation, wanted: set[Slot], inner: Relation, restrictor: Restr
         case Aggregate():
             by_keys = wanted <= set(step.slots[: len(step.keys)])
             values = (key for slot, key in zip(step.slots, step.keys, strict=False) if slot in wanted or not by_keys)
-        case OverWindow() if (keys := restrictor.partition_of(step)) is not None:
+        case OverWindow() if (keys := pushdown.partition_of(step)) is not None:
             return {slot for key in keys for slot in key.reads}
         case Join():
             values = (key for pair in step.keys for key in pair)

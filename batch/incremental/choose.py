@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from batch.incremental.affected_keys import Tracer
 from batch.incremental.cursors import Cursor
 from batch.incremental.evaluator import Evaluator
-from batch.incremental.feed import Feed, Unfit
+from batch.incremental.feed import ChangeFeed, Unfit
 from batch.incremental.probe import Part, Probe, Tuples
-from batch.incremental.push_down_keys import Restrictor
+from batch.incremental.push_down_keys import KeyPushdown
 from batch.plan import Output, columns_read
 from batch.runs.diff import among
 from batch.runs.report import RunMode
@@ -61,7 +61,7 @@ def choose(output: Output, cursor: Cursor | None, target: Version | None, evalua
         # What a later output wrote, this one hasn't seen.
         order = [each.name for each in plan.outputs]
         known = {(cursor.run, name) for name in order[: order.index(output.name) + 1]}
-        written = evaluator.meter_feed(Feed(evaluator.session, target, cursor.target, compared, known))
+        written = evaluator.meter_feed(ChangeFeed(evaluator.session, target, cursor.target, compared, known))
         total = sum(feed.version.rows for feed in feeds)
         changed = sum(feed.rows for feed in feeds)
         if total > _SMALL_ROWS and changed > _MOST_CHANGED * total:
@@ -97,8 +97,8 @@ def _incremental(
     output: Output,
     cursor: Cursor,
     target: Version,
-    feeds: Sequence[Feed],
-    written: Feed,
+    feeds: Sequence[ChangeFeed],
+    written: ChangeFeed,
     total: int,
     evaluator: Evaluator,
 ) -> Choice:
@@ -111,8 +111,8 @@ def _incremental(
     large = (name for name, version in evaluator.versions.items() if version.rows > max(_SMALL_ROWS, total / 4))
     costly = frozenset(large)
     new, old = (
-        Restrictor(evaluator, costly, {}),
-        Restrictor(evaluator, costly, {f.version.table.id: f.since for f in feeds}),
+        KeyPushdown(evaluator, costly, {}),
+        KeyPushdown(evaluator, costly, {f.version.table.id: f.since for f in feeds}),
     )
     touched = Tracer(session, {f.version.table.id: f.changes or "" for f in feeds}, new, old).trace(
         output.relation, keys.values()

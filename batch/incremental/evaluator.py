@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from batch.engine.evaluate import Engine, Evaluates, Evaluation
+from batch.engine.evaluate import Evaluates, Evaluation, EvaluationFactory
 from batch.engine.session import Session
-from batch.engine.sources import Source
-from batch.incremental.feed import Feed
+from batch.engine.sources import ScanInput
+from batch.incremental.feed import ChangeFeed
 from batch.plan import BatchPlan, Node
 from batch.stores.delta import Mark, Version
 from transform_core.objects import Table
@@ -19,33 +19,41 @@ from transform_core.plan.relations import Materialized, Relation, TableScan, in_
 
 class Evaluator:
     def __init__(
-        self, plan: BatchPlan, session: Session, sources: Mapping[str, Source], engine: Engine = Evaluation
+        self,
+        plan: BatchPlan,
+        session: Session,
+        sources: Mapping[str, ScanInput],
+        engine: EvaluationFactory = Evaluation,
     ) -> None:
         self.plan, self.session = plan, session
         self.versions: dict[str, Version] = {name: source.version for name, source in sources.items() if source.version}
         self.rows_read = self.bytes_read = 0
         self._engine = engine
-        self._sources: dict[tuple[str, int | None], Source] = {(name, None): source for name, source in sources.items()}
-        self._scans: dict[Relation, Source] = {}
-        self._feeds: dict[tuple[str, Mark], Feed] = {}
+        self._sources: dict[tuple[str, int | None], ScanInput] = {
+            (name, None): source for name, source in sources.items()
+        }
+        self._scans: dict[Relation, ScanInput] = {}
+        self._feeds: dict[tuple[str, Mark], ChangeFeed] = {}
         self._metered: set[Relation] = set()
         # The plan's step that each derived one stands for.
         self._origins: dict[Relation, Relation] = {}
 
-    def feed(self, table: Table, since: Mark) -> Feed:
+    def feed(self, table: Table, since: Mark) -> ChangeFeed:
         if (table.id, since) not in self._feeds:
             columns = self.source_at(table).columns
-            self._feeds[table.id, since] = self.meter_feed(Feed(self.session, self.versions[table.id], since, columns))
+            self._feeds[table.id, since] = self.meter_feed(
+                ChangeFeed(self.session, self.versions[table.id], since, columns)
+            )
         return self._feeds[table.id, since]
 
-    def meter_feed(self, feed: Feed) -> Feed:
+    def meter_feed(self, feed: ChangeFeed) -> ChangeFeed:
         self.rows_read += feed.rows
         self.bytes_read += feed.size
         return feed
 
-    def source_at(self, table: Table, number: int | None = None) -> Source:
+    def source_at(self, table: Table, number: int | None = None) -> ScanInput:
         if (table.id, number) not in self._sources and number is not None:
-            self._sources[table.id, number] = Source.of(
+            self._sources[table.id, number] = ScanInput.of(
                 self.versions[table.id].at(number), self.source_at(table).columns
             )
         return self._sources[table.id, number]
@@ -56,7 +64,7 @@ class Evaluator:
         self._origins[made] = step
         return made
 
-    def scan(self, step: TableScan, source: Source) -> Relation:
+    def scan(self, step: TableScan, source: ScanInput) -> Relation:
         made = self.copy(step)
         self._scans[made] = source
         return made
@@ -105,5 +113,5 @@ class Evaluator:
             owners |= {step: node for step in in_order([node.relation], owners.__contains__) if step not in owners}
         return owners
 
-    def _source_of(self, scan: TableScan) -> Source:
+    def _source_of(self, scan: TableScan) -> ScanInput:
         return self._scans.get(scan) or self.source_at(scan.table)

@@ -17,7 +17,7 @@ class Unfit(Exception):
     """Why a run must be full."""
 
 
-class Feed:
+class ChangeFeed:
     """The commits of those in `known`, each a run and one of its outputs, are left out."""
 
     def __init__(

@@ -33,7 +33,7 @@ from transform_core.sql.clauses import safe, select
 _VISITS_PER_STEP = 8
 
 
-class Restrictor:
+class KeyPushdown:
     """Over the sources' current versions or, for the tables in `older`, the version numbers given there."""
 
     def __init__(self, evaluator: Evaluator, costly: frozenset[str], older: Mapping[str, int]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from batch.engine.session import Session
 from batch.plan import Mode
-from batch.stores.changes import Changes, aliases
+from batch.stores.changes import TableChanges, aliases
 from batch.stores.delta import Version
 from transform_core.objects import Table
 from transform_core.types import Column, quote_text
@@ -57,7 +57,7 @@ class Write:
         return (*self.target.key_columns, *self.updated)
 
 
-def diff(session: Session, write: Write, current: str, may_clear: bool = False) -> tuple[Changes, str]:
+def diff(session: Session, write: Write, current: str, may_clear: bool = False) -> tuple[TableChanges, str]:
     """The changes to the rows in `current`, and a query for the rejected rows, with their reason as `op`.
 
     `may_clear` says that writing all rows anew would lose nothing. Without a key, that is quicker than finding those
@@ -89,7 +89,7 @@ def diff(session: Session, write: Write, current: str, may_clear: bool = False) 
     ways = f"SELECT DISTINCT differs FROM {found} WHERE op = 'update'"
     flags = session.rows(f"SELECT DISTINCT unnest(split(differs, ' ')) FROM ({ways})")
     updated = tuple(c for c, name in zip(write.updated, aliases(table, write.updated), strict=True) if (name,) in flags)
-    changes = Changes(f"(FROM {found} WHERE op IN {_OPERATIONS})", write.columns, updated, counts, clears)
+    changes = TableChanges(f"(FROM {found} WHERE op IN {_OPERATIONS})", write.columns, updated, counts, clears)
     return changes, f"FROM {found} WHERE op NOT IN {_OPERATIONS}"
 
 

@@ -16,7 +16,7 @@ from batch.files import Chunk
 from batch.files.bad_rows import BadRows
 from batch.plan import Mode
 from batch.runs.diff import Write
-from batch.runs.write import Receipt, Writer, Written
+from batch.runs.write import OutputWriter, Receipt, Written
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
@@ -73,7 +73,7 @@ def load(
     is_repeat = mode == "append" and receipt is not None and _is_repeat(stores, session, write, receipt.name)
     progress(f"Writing {table.name}", 1.0)
     try:
-        written = Writer(stores, session).write(write, {"load": mode}, receipt)
+        written = OutputWriter(stores, session).write(write, {"load": mode}, receipt)
     except RunFailed as error:
         raise BadInput(
             f"{label}: {error.cause}\nNothing was loaded.",

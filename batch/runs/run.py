@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from batch.engine.evaluate import Engine, Evaluation
+from batch.engine.evaluate import Evaluation, EvaluationFactory
 from batch.engine.session import Session
 from batch.incremental.choose import Choice, choose, overlap
 from batch.incremental.cursors import Cursor, latest_cursor
@@ -18,7 +18,7 @@ from batch.runs.keys import one_per_key
 from batch.runs.rejected import Rejected
 from batch.runs.report import MODES, Report
 from batch.runs.tracker import Observer, Tracker
-from batch.runs.write import Writer
+from batch.runs.write import OutputWriter
 from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from batch.stores.stores import Stores
@@ -39,7 +39,7 @@ class Run:
         session: Session,
         cursors: Mapping[str, Cursor],
         observe: Observer = lambda _: None,
-        engine: Engine = Evaluation,
+        engine: EvaluationFactory = Evaluation,
     ) -> None:
         self._plan = plan
         self._id = run_id
@@ -181,7 +181,7 @@ class Run:
             keep = partial(self._rejected.save, f"{number:04}", output.name) if _may_reject(output) else None
             stamp = {"transform": plan.transform.id, "run": self._id, "output": output.name}
             with tracker.at(node):
-                written = Writer(self._stores, self._session, keep).write(
+                written = OutputWriter(self._stores, self._session, keep).write(
                     write, stamp | {"cursor": cursor and cursor.model_dump()}
                 )
                 tracker.mark(node, detail=f"{output.target.name}: {written}")

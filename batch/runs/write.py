@@ -60,7 +60,7 @@ class Receipt:
 
 
 @dataclass(frozen=True)
-class Writer:
+class OutputWriter:
     """Rejected rows go to `keep` before the commit. Without it, one is a failure."""
 
     stores: Stores

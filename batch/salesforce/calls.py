@@ -81,7 +81,7 @@ class Calls:
         value = self.convert.expect(value, NUMBER)
         return value if value.kind in {*INTEGERS, Kind.NULL} else typed(f"CAST(TRUNC({value}) AS BIGINT)", types.BIGINT)
 
-    def _by_template(self, name: str, entry: functions.Entry, arguments: Sequence[Value]) -> Value:
+    def _by_template(self, name: str, entry: functions.FunctionEntry, arguments: Sequence[Value]) -> Value:
         if (template := entry.template(len(arguments))) is None:
             raise Refused(f"{name} doesn't take {len(arguments)} argument(s).")
         fitted = [

@@ -14,7 +14,7 @@ from batch.salesforce.elements import Element, read_json
 from batch.salesforce.formulas import Translator, no_variables
 from batch.salesforce.graph import Formula, Graph, Original
 from batch.salesforce.objects import Cell
-from batch.salesforce.rows import Rows, only
+from batch.salesforce.rows import NodeOutput, only
 from batch.salesforce.syntax import parse_formula
 from batch.salesforce.values import Value, text, typed
 from batch.salesforce.writes import Write, guess_key, note_row_security, write
@@ -47,7 +47,7 @@ def translate(graph: Graph, definition: Element) -> None:
     graph.translate(sorted(originals, key=lambda original: original.element.whole("writebackSequence", 0)))
 
 
-def _no_equivalent(kind: str, *_: object) -> Rows:
+def _no_equivalent(kind: str, *_: object) -> NodeOutput:
     way_out = "Remove it, and do its work in a python node or outside Weir."
     raise Refused(f"Weir has no equivalent of {kind}.", way_out)
 
@@ -91,7 +91,7 @@ def _default_of(parameter: Element) -> str:
     return parameter.text("defaultValue")
 
 
-def _filter(parameters: dict[str, Element], graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
+def _filter(parameters: dict[str, Element], graph: Graph, node: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows = only(inputs)
     translator, name = graph.translator(rows), node.text("filterParameterName", "")
     if is_dynamic := node.flag("isDynamicFilter"):
@@ -121,7 +121,7 @@ def _filter(parameters: dict[str, Element], graph: Graph, node: Element, inputs:
     return graph.step("kept", rows, {"filter": rows.node, "where": where})
 
 
-def _join(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
+def _join(graph: Graph, node: Element, inputs: list[NodeOutput]) -> NodeOutput:
     how, sides = (
         node.choice("type", _JOINS),
         [node.text(f"{side}SourceName").lower() for side in ("primary", "secondary")],
@@ -140,7 +140,7 @@ def _join(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
     )
 
 
-def _aggregate(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
+def _aggregate(graph: Graph, node: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows, values = only(inputs), {}
     for field in node.all("fields"):
         source, function = field.text("sourceFieldName", "*"), field.choice("aggregateFunction", steps.AGGREGATES)
@@ -148,7 +148,7 @@ def _aggregate(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
     return steps.aggregate(graph, rows, node.texts("groupBy"), values)
 
 
-def _transform(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
+def _transform(graph: Graph, node: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows, kinds = only(inputs), {kind: kind for kind in ("Expression", "ComputeRelative", "Slice")}
     kind = node.choice("transformationType", kinds, node.text("transformType", "") or None)
     if kind == "Slice":
@@ -175,18 +175,18 @@ def _transform(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
     return graph.compute("computed", rows, formulas)
 
 
-def _append(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
+def _append(graph: Graph, node: Element, inputs: list[NodeOutput]) -> NodeOutput:
     return steps.append(graph, inputs, node.flag("isDisjointedSchema"))
 
 
-def _hierarchy(graph: Graph, node: Element, inputs: list[Rows]) -> Rows:
+def _hierarchy(graph: Graph, node: Element, inputs: list[NodeOutput]) -> NodeOutput:
     if node.flag("isAggregationRequired"):
         raise Refused("Weir has no equivalent of a roll-up along a hierarchy.", "Aggregate in a node of its own.")
     own, parent, path = (node.text(f"{role}FieldName") for role in ("self", "parent", "hierarchy"))
     return steps.hierarchy(graph, only(inputs), own, parent, node.flag("isSelfFieldValueIncluded"), path)
 
 
-def _writeback(graph: Graph, node: Element, inputs: list[Rows]) -> None:
+def _writeback(graph: Graph, node: Element, inputs: list[NodeOutput]) -> None:
     rows, mode = only(inputs), node.choice("operationType", _MODES, "Overwrite")
     storage = node.text("storageType", "sObject" if node.has("operationType") else "Analytics")
     target, mappings, key = object_of(graph, node.text("targetObjectName"), storage), [], []
@@ -215,7 +215,7 @@ def _writeback(graph: Graph, node: Element, inputs: list[Rows]) -> None:
     )
 
 
-_KINDS: dict[str, Callable[[Graph, Element, list[Rows]], Rows | None]] = {
+_KINDS: dict[str, Callable[[Graph, Element, list[NodeOutput]], NodeOutput | None]] = {
     "datasources": datasource,
     "joins": _join,
     "aggregates": _aggregate,

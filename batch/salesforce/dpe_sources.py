@@ -5,7 +5,7 @@ from __future__ import annotations
 from batch.salesforce.elements import Element
 from batch.salesforce.graph import Formula, Graph, Node, listed
 from batch.salesforce.objects import NUMBER, Cell, Sketch
-from batch.salesforce.rows import Rows
+from batch.salesforce.rows import NodeOutput
 from batch.salesforce.values import Value
 from transform_core import types
 from transform_core.types import Type
@@ -21,7 +21,7 @@ def object_of(graph: Graph, name: str, kind: str) -> Sketch:
     return graph.objects.dataset(name) if kind.lower() == "analytics" else graph.objects.use(name)
 
 
-def datasource(graph: Graph, node: Element, _: list[Rows]) -> Rows:
+def datasource(graph: Graph, node: Element, _: list[NodeOutput]) -> NodeOutput:
     sketch = object_of(graph, node.text("sourceName"), node.text("type", "StandardObject"))
     # By the path of relationships that leads to an object: it, and its columns with their aliases.
     reached: dict[tuple[str, ...], tuple[Sketch, list[tuple[str, str]]]] = {(): (sketch, [])}
@@ -48,7 +48,7 @@ def datasource(graph: Graph, node: Element, _: list[Rows]) -> Rows:
     ]
     read: Node = {"input": sketch.name, "columns": listed(reached[()][1]), "lookups": related_ones or None}
     links = [(link, Cell(types.VARCHAR)) for path, link in lookups.items() if path[1:] and link not in declared]
-    rows = graph.step("read", Rows(""), read, [*fields, *links])
+    rows = graph.step("read", NodeOutput(""), read, [*fields, *links])
     converted: dict[str, Formula] = {
         alias: (graph.convert.convert(rows.value(alias), type_), None)
         for (alias, cell), type_ in zip(fields, declared.values(), strict=False)
@@ -57,7 +57,7 @@ def datasource(graph: Graph, node: Element, _: list[Rows]) -> Rows:
     return graph.select("own", graph.compute("converted", rows, converted), drop=[link for link, _ in links])
 
 
-def related_id(graph: Graph, rows: Rows, field: Element) -> tuple[Rows, str, str]:
+def related_id(graph: Graph, rows: NodeOutput, field: Element) -> tuple[NodeOutput, str, str]:
     """A writeback may name a parent by one of its fields. Gives the rows with its Id, that field, and its column."""
     link, parent = _link(field.text("relationshipName")), graph.objects.record(field.text("parentName"))
     source, column, found = (

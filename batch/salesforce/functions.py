@@ -13,7 +13,7 @@ from typing import NamedTuple
 from transform_core.errors import Refused
 
 
-class Entry(NamedTuple):
+class FunctionEntry(NamedTuple):
     parameters: str
     result: str
     templates: tuple[str, ...]
@@ -24,8 +24,8 @@ class Entry(NamedTuple):
         return self.templates[-1 - missing] if 0 <= missing < len(self.templates) else None
 
 
-def _table(*rows: tuple[str, ...]) -> dict[str, Entry]:
-    return {name: Entry(row[1], row[2], row[3:]) for row in rows for name in row[0].split()}
+def _table(*rows: tuple[str, ...]) -> dict[str, FunctionEntry]:
+    return {name: FunctionEntry(row[1], row[2], row[3:]) for row in rows for name in row[0].split()}
 
 
 def _same(names: str, parameters: str, result: str) -> list[tuple[str, ...]]:

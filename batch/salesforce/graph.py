@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from batch.salesforce.elements import Element
 from batch.salesforce.formulas import Translator, no_variables
 from batch.salesforce.objects import Cell, Objects
-from batch.salesforce.rows import Field, Rows
+from batch.salesforce.rows import Field, NodeOutput
 from batch.salesforce.values import Converter, Value
 from transform_core.errors import Refused, nearest
 from transform_core.types import Type
@@ -26,7 +26,7 @@ class Original:
     name: str
     sources: Sequence[str]
     element: Element
-    translate: Callable[[Graph, Element, list[Rows]], Rows | None]
+    translate: Callable[[Graph, Element, list[NodeOutput]], NodeOutput | None]
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Graph:
             if by_name.setdefault(original.name.lower(), original) is not original:
                 raise Refused(f"two nodes are named {original.name}.")
         self._taken = set(by_name)
-        done: dict[str, Rows | None] = {}
+        done: dict[str, NodeOutput | None] = {}
         for original in _in_order(by_name):
             self.name, before = original.name, len(self.nodes)
             try:
@@ -66,7 +66,7 @@ class Graph:
                     self.note(f"its setting {unread} has no equivalent in Weir, and is left out.")
             except Refused as error:
                 self.errors.append(Refused(f"{self.name}: {error.cause}", error.way_out))
-                done[self.name.lower()] = Rows(self.name, is_unknown=True)
+                done[self.name.lower()] = NodeOutput(self.name, is_unknown=True)
 
     @property
     def convert(self) -> Converter:
@@ -75,7 +75,7 @@ class Graph:
     def note(self, text: str) -> None:
         self.notes[f"{self.name}: {text}"] = None
 
-    def translator(self, rows: Rows, window: str | None = None) -> Translator:
+    def translator(self, rows: NodeOutput, window: str | None = None) -> Translator:
         own = Translator(
             self.convert,
             lambda column: rows.value(".".join(part.name for part in column.parts)),
@@ -93,17 +93,19 @@ class Graph:
         self.nodes[name], self.origins[name] = node, self.name
         return name
 
-    def step(self, role: str, rows: Rows, node: Node, fields: Iterable[Field] | None = None) -> Rows:
+    def step(self, role: str, rows: NodeOutput, node: Node, fields: Iterable[Field] | None = None) -> NodeOutput:
         return rows.passed_to(self.add(role, node), rows if fields is None else fields)
 
-    def compute(self, role: str, rows: Rows, formulas: Mapping[str, Formula]) -> Rows:
+    def compute(self, role: str, rows: NodeOutput, formulas: Mapping[str, Formula]) -> NodeOutput:
         if not formulas:
             return rows
         columns = {name: {"sql": v.sql, "type": str(to)} if to else v.sql for name, (v, to) in formulas.items()}
         added = [(name, Cell(to) if to else value.cell) for name, (value, to) in formulas.items()]
         return self.step(role, rows, {"formula": rows.node, "columns": columns}, [*rows, *added])
 
-    def select(self, role: str, rows: Rows, drop: Sequence[str] = (), rename: Mapping[str, str] | None = None) -> Rows:
+    def select(
+        self, role: str, rows: NodeOutput, drop: Sequence[str] = (), rename: Mapping[str, str] | None = None
+    ) -> NodeOutput:
         dropped = {name.lower(): rows.find(name)[0] for name in drop}
         renamed = {rows.find(old)[0]: new for old, new in (rename or {}).items() if rows.find(old)[0] != new}
         if not dropped and not renamed:
@@ -126,7 +128,7 @@ def listed(pairs: Iterable[tuple[str, str]]) -> object:
     return [old if old == new else {old: new} for old, new in pairs]
 
 
-def _missing(source: str, nodes: Mapping[str, Original]) -> Rows:
+def _missing(source: str, nodes: Mapping[str, Original]) -> NodeOutput:
     if source.lower() in nodes:
         raise Refused(f"it reads {source}, which is an output.")
     raise Refused(f"it reads {source}, and there is no such node.", nearest(source, [n.name for n in nodes.values()]))

@@ -13,13 +13,13 @@ from batch.salesforce.graph import Graph, Original
 from batch.salesforce.objects import Sketch
 from batch.salesforce.recipe_fields import DIRECTIONS, declared_type, reshape
 from batch.salesforce.recipe_filters import filter_, sql_filter
-from batch.salesforce.rows import Rows, only
+from batch.salesforce.rows import NodeOutput, only
 from batch.salesforce.values import text
 from batch.salesforce.writes import Write, guess_key, note_row_security, write
 from transform_core import types
 from transform_core.errors import Refused
 
-Action = Callable[[Graph, Element, list[Rows]], Rows | None]
+Action = Callable[[Graph, Element, list[NodeOutput]], NodeOutput | None]
 
 _JOINS = {"INNER": "inner", "LEFT_OUTER": "left", "LEFT": "left", "RIGHT_OUTER": "right", "RIGHT": "right"}
 _JOINS |= {"OUTER": "full", "FULL_OUTER": "full", "LOOKUP": "lookup", "MULTI_VALUE_LOOKUP": "multi", "CROSS": "cross"}
@@ -41,7 +41,7 @@ def translate(graph: Graph, outer: Element, definition: Element) -> None:
     )
 
 
-def _node(graph: Graph, node: Element, inputs: list[Rows]) -> Rows | None:
+def _node(graph: Graph, node: Element, inputs: list[NodeOutput]) -> NodeOutput | None:
     action = next((act for name, act in _ACTIONS.items() if name.lower() == node.text("action").lower()), None)
     if action is None:
         way_out = "Remove it, and do its work in a python node or outside Weir."
@@ -59,18 +59,18 @@ def _object(graph: Graph, dataset: Element) -> Sketch:
     return {"connecteddataset": objects.record, "analyticsdataset": objects.dataset}.get(kind, objects.use)(name)
 
 
-def _load(graph: Graph, parameters: Element, _: list[Rows]) -> Rows:
+def _load(graph: Graph, parameters: Element, _: list[NodeOutput]) -> NodeOutput:
     sketch = _object(graph, parameters.one("dataset"))
     names = [Element(f).text("name") if isinstance(f, dict) else as_text(f) for f in parameters.raw("fields")]
     if not names and not sketch.deployed:
         graph.note(f"it reads all of {sketch.name}, whose fields aren't known. Add them, or first import its writer.")
     fields = [(name, sketch.column(name)) for name in names or [name for name, _ in sketch.columns.values()]]
-    rows = graph.step("read", Rows(""), {"input": sketch.name, "columns": names or None}, fields)
+    rows = graph.step("read", NodeOutput(""), {"input": sketch.name, "columns": names or None}, fields)
     rows.unlisted = {} if names else {"": sketch}
     return rows
 
 
-def _join(graph: Graph, parameters: Element, inputs: list[Rows], schema: Element | None = None) -> Rows:
+def _join(graph: Graph, parameters: Element, inputs: list[NodeOutput], schema: Element | None = None) -> NodeOutput:
     """The fields that its schema drops are never taken."""
     schema = schema or Element({})
     prefixes = [f"{q}." if (q := parameters.text(f"{side}Qualifier", "")) else "" for side in ("left", "right")]
@@ -88,7 +88,7 @@ def _join(graph: Graph, parameters: Element, inputs: list[Rows], schema: Element
     return reshape(graph, schema, [rows])
 
 
-def _append(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def _append(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     pairs = [(each.text("top", ""), each.text("bottom", "")) for each in parameters.all("fieldMappings")]
     may_differ = parameters.flag("allowImplicitDisjointSchema") or bool(pairs)
     if pairs and len(inputs) == 2:
@@ -100,7 +100,7 @@ def _append(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     return steps.append(graph, inputs, may_differ)
 
 
-def _aggregate(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def _aggregate(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows, pivot = only(inputs), parameters.one("pivot_v2")
     if parameters.text("nodeType", "STANDARD").upper() != "STANDARD":
         raise Refused("Weir has no equivalent of a roll-up along a hierarchy.", "Aggregate in a node of its own.")
@@ -118,7 +118,7 @@ def _aggregate(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     return steps.aggregate(graph, rows, parameters.texts("groupings"), values)
 
 
-def _flatten(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def _flatten(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     own, parent, each = (
         parameters.text("selfField"),
         parameters.text("parentField"),
@@ -128,7 +128,7 @@ def _flatten(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     return steps.hierarchy(graph, only(inputs), own, parent, parameters.flag("includeSelfId"), path, each)
 
 
-def _sentiment(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def _sentiment(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     """Salesforce's model can't come along, but its answers, or another model's, can."""
     rows, source, name = only(inputs), parameters.text("sourceField"), parameters.one("targetField").text("name")
     if (
@@ -140,20 +140,20 @@ def _sentiment(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     answers = [(column, table.declare(column, types.VARCHAR)) for column in ("text", "sentiment")]
     table.key_by("text")
     graph.note(f"Weir detects no sentiment. Fill {table.name}: it looks {source} up there, and else gives NULL.")
-    known = graph.step("answers", Rows(""), {"input": table.name}, answers)
+    known = graph.step("answers", NodeOutput(""), {"input": table.name}, answers)
     return steps.join(
         graph, [rows, known], "lookup", [(source, "text")], [[(n, n) for n, _ in rows], [("sentiment", name)]]
     )
 
 
-def _save(graph: Graph, parameters: Element, inputs: list[Rows]) -> None:
+def _save(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> None:
     rows, dataset = only(inputs), parameters.one("dataset")
     note_row_security(graph, dataset.text("rowLevelSecurityFilter", "") or dataset.text("rowLevelSharingSource", ""))
     names = parameters.texts("fields") or [name for name, _ in rows]
     write(graph, rows, Write(_object(graph, dataset), "replace", [(name, name) for name in names]))
 
 
-def _output(graph: Graph, parameters: Element, inputs: list[Rows]) -> None:
+def _output(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> None:
     rows, target = only(inputs), graph.objects.use(parameters.text("name"))
     mode, _ = parameters.choice("writeMode", _MODES, "OVERWRITE"), parameters.raw("type")
     mappings = [(each.text("sourceField"), each.text("targetField")) for each in parameters.all("fieldsMappings")]

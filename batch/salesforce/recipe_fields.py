@@ -11,7 +11,7 @@ from batch.salesforce.elements import Element
 from batch.salesforce.graph import Formula, Graph
 from batch.salesforce.objects import NUMBER, Cell
 from batch.salesforce.recipe_filters import within
-from batch.salesforce.rows import Rows, only
+from batch.salesforce.rows import NodeOutput, only
 from batch.salesforce.syntax import parse_sql
 from batch.salesforce.values import NULL, Value, as_text, compound, is_blank, text, typed
 from transform_core import types
@@ -35,7 +35,7 @@ def declared_type(field: Element) -> Type:
     return types.decimal(min(max(field.whole("precision", 18), scale, 1), types.MAX_PRECISION), scale)
 
 
-def formula(has_window: bool, graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def formula(has_window: bool, graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows = only(inputs)
     # The other language is SAQL, in which quotes mean something else.
     parameters.choice("expressionType", {"SQL": None}, "SQL")
@@ -80,7 +80,7 @@ def slice_of(part: Element) -> Callable[[str], bool]:
     return lambda name: (name.lower() in names) != drops
 
 
-def reshape(graph: Graph, schema: Element, inputs: list[Rows]) -> Rows:
+def reshape(graph: Graph, schema: Element, inputs: list[NodeOutput]) -> NodeOutput:
     """The schema node, and the schema that any node may have."""
     rows, is_kept = only(inputs), slice_of(schema.one("slice"))
     is_strict = schema.one("slice").text("ignoreMissingFields", "").lower() == "false"
@@ -98,7 +98,7 @@ def reshape(graph: Graph, schema: Element, inputs: list[Rows]) -> Rows:
     )
 
 
-def type_cast(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def type_cast(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows, formulas = only(inputs), {}
     for field in parameters.all("fields"):
         value, new = rows.value(field.text("name")), field.one("newProperties")
@@ -109,7 +109,7 @@ def type_cast(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     return graph.compute("converted", rows, formulas)
 
 
-def split(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def split(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows = only(inputs)
     source = graph.convert.expect(rows.value(parameters.text("sourceField")), types.VARCHAR)
     parts = f"STRING_SPLIT({source}, {text(parameters.text('delimiter'))})"
@@ -119,7 +119,7 @@ def split(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     )
 
 
-def extract_grains(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def extract_grains(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows = only(inputs)
     formulas: dict[str, Formula] = {}
     for extraction in parameters.all("grainExtractions"):
@@ -134,7 +134,7 @@ def extract_grains(graph: Graph, parameters: Element, inputs: list[Rows]) -> Row
     return graph.compute("extracted", rows, formulas)
 
 
-def flatten_json(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def flatten_json(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows = only(inputs)
     document = rows.value(parameters.text("sourceField"))
     document.cell.is_used_as_text = True
@@ -150,7 +150,7 @@ def flatten_json(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     return graph.compute("flattened", rows, formulas)
 
 
-def bucket(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def bucket(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows, formulas = only(inputs), {}
     for field in parameters.all("fields"):
         setup = field.one("bucketsSetup")
@@ -170,7 +170,7 @@ def bucket(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
     return graph.compute("bucketed", rows, formulas)
 
 
-def _in_bucket(graph: Graph, rows: Rows, source: Value, one: Element) -> str:
+def _in_bucket(graph: Graph, rows: NodeOutput, source: Value, one: Element) -> str:
     translator = graph.translator(rows)
     if one.has("sourceValues"):
         return criterion(translator, source, "IN", list(map(text, one.texts("sourceValues"))))

@@ -9,7 +9,7 @@ from batch.salesforce.elements import Element, as_text
 from batch.salesforce.formulas import Translator
 from batch.salesforce.graph import Graph
 from batch.salesforce.objects import NUMBER
-from batch.salesforce.rows import Rows, only
+from batch.salesforce.rows import NodeOutput, only
 from batch.salesforce.syntax import parse_sql
 from batch.salesforce.values import Value, compound, text, typed
 from transform_core import types
@@ -22,13 +22,13 @@ _PERIOD_TESTS = {"=": (1, 1), "<>": (1, 1), ">=": (1, 0), "<": (1, 0), "<=": (0,
 _TYPES = {"NUMBER": NUMBER, "DATE": types.TIMESTAMP, "DATEONLY": types.DATE, "DATETIME": types.TIMESTAMP}
 
 
-def sql_filter(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def sql_filter(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows = only(inputs)
     condition = graph.translator(rows).condition(parse_sql(parameters.text("sqlFilterExpression")))
     return graph.step("kept", rows, {"filter": rows.node, "where": condition.sql})
 
 
-def filter_(graph: Graph, parameters: Element, inputs: list[Rows]) -> Rows:
+def filter_(graph: Graph, parameters: Element, inputs: list[NodeOutput]) -> NodeOutput:
     rows = only(inputs)
     translator, criteria = graph.translator(rows), {}
     for number, each in enumerate(parameters.all("filterExpressions"), 1):

@@ -13,7 +13,7 @@ Field = tuple[str, Cell]
 
 
 @dataclass
-class Rows:
+class NodeOutput:
     """`node` is the Weir node that gives them."""
 
     node: str
@@ -29,8 +29,10 @@ class Rows:
     def __contains__(self, name: str) -> bool:
         return name.lower() in self.fields
 
-    def passed_to(self, node: str, fields: Iterable[Field]) -> Rows:
-        return Rows(node, {name.lower(): (name, cell) for name, cell in fields}, dict(self.unlisted), self.is_unknown)
+    def passed_to(self, node: str, fields: Iterable[Field]) -> NodeOutput:
+        return NodeOutput(
+            node, {name.lower(): (name, cell) for name, cell in fields}, dict(self.unlisted), self.is_unknown
+        )
 
     def find(self, name: str) -> Field:
         if name in self:
@@ -52,7 +54,7 @@ class Rows:
         return self.unused_name(f"{wanted}_") if wanted in self else wanted
 
 
-def only(inputs: Sequence[Rows]) -> Rows:
+def only(inputs: Sequence[NodeOutput]) -> NodeOutput:
     if len(inputs) != 1:
         raise Refused(f"it reads {len(inputs)} nodes, and one belongs there.")
     return inputs[0]

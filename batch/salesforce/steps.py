@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from batch.salesforce.graph import Formula, Graph, Node, listed
 from batch.salesforce.objects import NUMBER, Cell
-from batch.salesforce.rows import Rows
+from batch.salesforce.rows import NodeOutput
 from batch.salesforce.values import Value, sql_name, typed
 from transform_core import types
 from transform_core.errors import Refused
 from transform_core.types import NUMBERS, Kind
 
-Pairs = Sequence[tuple[str, str]]
+NamePairs = Sequence[tuple[str, str]]
 
 AGGREGATES = {"Sum": "SUM", "Count": "COUNT", "Min": "MIN", "Max": "MAX", "Unique": "UNIQUE", "Avg": "AVG"}
 AGGREGATES |= {"Std": "STDDEV", "StdDev": "STDDEV", "StdP": "STDDEV_POP", "StdDevP": "STDDEV_POP"}
@@ -21,7 +21,9 @@ AGGREGATES |= {"Var": "VARIANCE", "VarP": "VAR_POP", "Median": "MEDIAN"}
 _BETWEEN_IDS = 31
 
 
-def join(graph: Graph, sides: Sequence[Rows], how: str, keys: Pairs, picks: Sequence[Pairs]) -> Rows:
+def join(
+    graph: Graph, sides: Sequence[NodeOutput], how: str, keys: NamePairs, picks: Sequence[NamePairs]
+) -> NodeOutput:
     """`how` is Weir's, cross, single for a left join with one match at most, or multi for a lookup of all matches.
 
     `picks` are each side's fields, with their new names.
@@ -58,7 +60,9 @@ def join(graph: Graph, sides: Sequence[Rows], how: str, keys: Pairs, picks: Sequ
     return rows
 
 
-def _with_comparable_keys(graph: Graph, left: Rows, right: Rows, keys: Pairs) -> tuple[Rows, Rows, Pairs]:
+def _with_comparable_keys(
+    graph: Graph, left: NodeOutput, right: NodeOutput, keys: NamePairs
+) -> tuple[NodeOutput, NodeOutput, NamePairs]:
     if not keys:
         raise Refused("it has no join key.")
     converted: tuple[dict[str, Formula], dict[str, Formula]] = ({}, {})
@@ -74,7 +78,7 @@ def _with_comparable_keys(graph: Graph, left: Rows, right: Rows, keys: Pairs) ->
     return graph.compute("left", left, converted[0]), graph.compute("right", right, converted[1]), pairs
 
 
-def _gathered(graph: Graph, right: Rows, keys: Pairs, picks: Pairs) -> Rows:
+def _gathered(graph: Graph, right: NodeOutput, keys: NamePairs, picks: NamePairs) -> NodeOutput:
     """For each key: the sum of a number, and the distinct values of anything else."""
     by = list(dict.fromkeys(key for _, key in keys))
     values = {}
@@ -92,7 +96,7 @@ def _gathered(graph: Graph, right: Rows, keys: Pairs, picks: Pairs) -> Rows:
     return aggregate(graph, right, by, values)
 
 
-def append(graph: Graph, sources: Sequence[Rows], may_differ: bool) -> Rows:
+def append(graph: Graph, sources: Sequence[NodeOutput], may_differ: bool) -> NodeOutput:
     if len(sources) < 2:
         raise Refused("an append reads two or more nodes.")
     names = {name.lower(): name for rows in reversed(sources) for name, _ in rows}
@@ -132,7 +136,7 @@ def measure(graph: Graph, function: str, value: Value | None, where: str = "") -
     )
 
 
-def aggregate(graph: Graph, rows: Rows, by: Sequence[str], values: dict[str, Value]) -> Rows:
+def aggregate(graph: Graph, rows: NodeOutput, by: Sequence[str], values: dict[str, Value]) -> NodeOutput:
     keys = [rows.find(name) for name in by]
     node: Node = {"aggregate": rows.node, "by": [name for name, _ in keys] or None}
     node["values"] = {name: value.sql for name, value in values.items()} or None
@@ -141,14 +145,16 @@ def aggregate(graph: Graph, rows: Rows, by: Sequence[str], values: dict[str, Val
     return grouped
 
 
-def window(rows: Rows, partition: Sequence[str], order: Sequence[tuple[str, bool]]) -> str:
+def window(rows: NodeOutput, partition: Sequence[str], order: Sequence[tuple[str, bool]]) -> str:
     """Each of `order` says whether it descends. NULL is the least value, as on Salesforce."""
     terms = [f"{rows.value(name)} {'DESC NULLS LAST' if descends else 'NULLS FIRST'}" for name, descends in order]
     clauses = (("PARTITION BY", [rows.value(name).sql for name in partition]), ("ORDER BY", terms))
     return " ".join(f"{word} {', '.join(parts)}" for word, parts in clauses if parts)
 
 
-def hierarchy(graph: Graph, rows: Rows, own: str, parent: str, with_own: bool, path: str, each: str = "") -> Rows:
+def hierarchy(
+    graph: Graph, rows: NodeOutput, own: str, parent: str, with_own: bool, path: str, each: str = ""
+) -> NodeOutput:
     """Adds each row's ancestors, the nearest first: joined by backslashes as `path`, and as a list as `each`."""
     child, above = (graph.convert.expect(rows.value(name), types.VARCHAR) for name in (own, parent))
     source = sql_name(rows.node)
@@ -157,7 +163,7 @@ def hierarchy(graph: Graph, rows: Rows, own: str, parent: str, with_own: bool, p
     links = graph.add("links", {"sql": f"SELECT id, MIN(parent) AS parent\nFROM ({links})\nWHERE id <> '' GROUP BY id"})
     tree = graph.add("tree", {"hierarchy": links, "id": "id", "parent": "parent", "separator": chr(_BETWEEN_IDS)})
     found = rows.unused_name("ancestors")
-    sides = [rows, Rows(tree, {name: (name, Cell(types.VARCHAR)) for name in ("id", "path")})]
+    sides = [rows, NodeOutput(tree, {name: (name, Cell(types.VARCHAR)) for name in ("id", "path")})]
     joined = join(graph, sides, "single", [(parent, "id")], [[(name, name) for name, _ in rows], [("path", found)]])
     ids = f"ARRAY_REMOVE(LIST_REVERSE(STRING_SPLIT({found}, CHR({_BETWEEN_IDS}))), COALESCE({child}, ''))"
     ids = f"LIST_PREPEND({child}, COALESCE({ids}, []))" if with_own else ids

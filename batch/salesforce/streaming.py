@@ -11,7 +11,7 @@ from sqlglot import exp
 from batch.salesforce.calls import Calls
 from batch.salesforce.formulas import Translator, read_type
 from batch.salesforce.objects import Cell, Objects, Sketch
-from batch.salesforce.rows import Rows
+from batch.salesforce.rows import NodeOutput
 from batch.salesforce.syntax import has_single_quotes, parse_sql, unquoted_part
 from batch.salesforce.values import Converter, Value, sql_name, text, typed
 from transform_core import types
@@ -110,7 +110,7 @@ class StreamingSql:
         if not isinstance(select, exp.Select) or not select.args.get("from_"):
             raise Refused("a streaming transform is a SELECT from an object, or a UNION of those.")
         _refuse_clauses(select, _CLAUSES)
-        scope: dict[str, Rows] = {}
+        scope: dict[str, NodeOutput] = {}
         joins = select.args.get("joins") or []
         translator = Translator(self.convert, lambda column: self._field(scope, column), self.note)
         lines = [f"FROM {self._source(select.args['from_'].this, scope, translator, bool(joins))}"]
@@ -129,7 +129,7 @@ class StreamingSql:
             [item for node in select.expressions for item in self._items(node, scope, translator)], "\n".join(lines)
         )
 
-    def _items(self, node: exp.Expr, scope: dict[str, Rows], translator: Translator) -> list[Item]:
+    def _items(self, node: exp.Expr, scope: dict[str, NodeOutput], translator: Translator) -> list[Item]:
         if not node.is_star:
             value = translator.value(node.unalias())
             return [(node.output_name if isinstance(node, exp.Alias | exp.Column) else f"column_{node.index}", value)]
@@ -143,7 +143,7 @@ class StreamingSql:
     def _source(
         self,
         node: exp.Expr,
-        scope: dict[str, Rows],
+        scope: dict[str, NodeOutput],
         translator: Translator,
         qualify: bool,
         join: exp.Join | None = None,
@@ -154,12 +154,12 @@ class StreamingSql:
             return self._json_table(node.this, alias, scope, translator)
         if isinstance(node, exp.Subquery) and not join:
             query, items = self._query(node.this)
-            scope[alias.lower()] = Rows(alias, {name.lower(): (name, value.cell) for name, value in items})
+            scope[alias.lower()] = NodeOutput(alias, {name.lower(): (name, value.cell) for name, value in items})
             return f"(\n{query}\n) AS {sql_name(alias)}"
         if not isinstance(node, exp.Table) or not isinstance(node.this, exp.Identifier) or node.db:
             raise Refused(f"{node.sql('duckdb')[:60]} has no equivalent in Weir.")
         sketch = self.objects.use(node.name, Stream)
-        scope[alias.lower()] = Rows(alias if qualify else "", sketch.columns, {"": sketch})
+        scope[alias.lower()] = NodeOutput(alias if qualify else "", sketch.columns, {"": sketch})
         if join is None:
             self.triggers.append(sketch)
         elif not isinstance(sketch.deployed, Table):
@@ -168,10 +168,12 @@ class StreamingSql:
             sketch.key_doubt = "" if sketch.deployed else "it is looked up by that"
         return sql_name(sketch.name) + (f" AS {sql_name(alias)}" if qualify and node.alias else "")
 
-    def _json_table(self, table: exp.JSONTable, alias: str, scope: dict[str, Rows], translator: Translator) -> str:
+    def _json_table(
+        self, table: exp.JSONTable, alias: str, scope: dict[str, NodeOutput], translator: Translator
+    ) -> str:
         document, path = translator.value(table.this), table.text("path") or "$"
         document.cell.is_used_as_text = True
-        rows = scope[alias.lower()] = Rows(alias)
+        rows = scope[alias.lower()] = NodeOutput(alias)
         for column in table.args["schema"].expressions:
             if column.args.get("nested_schema") or "[*]" in path.removesuffix("[*]") + column.text("path"):
                 raise Refused(
@@ -193,7 +195,7 @@ class StreamingSql:
         items = f"CAST({part} AS JSON[])" if path.endswith("[*]") else f"[{part}]"
         return f"UNNEST({items}) WITH ORDINALITY AS {sql_name(alias)}(item, n)"
 
-    def _field(self, scope: dict[str, Rows], column: exp.Column) -> Value:
+    def _field(self, scope: dict[str, NodeOutput], column: exp.Column) -> Value:
         if column.table and column.table.lower() not in scope:
             raise Refused(f"nothing in its FROM is called {column.table}.")
         sources = [scope[column.table.lower()]] if column.table else list(scope.values())
@@ -220,7 +222,7 @@ def _equated(join: exp.Join, alias: str) -> Iterator[str]:
                 yield own.name
 
 
-def _qualified(rows: Rows, name: str) -> Value:
+def _qualified(rows: NodeOutput, name: str) -> Value:
     value = rows.value(name)
     if isinstance(value.cell, _Computed):
         return typed(value.cell.sql, value.type)

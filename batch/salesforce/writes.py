@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from batch.plan import Mode
 from batch.salesforce.graph import Formula, Graph, Node, listed
 from batch.salesforce.objects import Sketch
-from batch.salesforce.rows import Rows
+from batch.salesforce.rows import NodeOutput
 from batch.salesforce.values import sql_name, text, typed
 from transform_core import types
 from transform_core.errors import Refused
@@ -32,7 +32,7 @@ class Write:
     is_guess: bool = False
 
 
-def write(graph: Graph, rows: Rows, request: Write) -> None:
+def write(graph: Graph, rows: NodeOutput, request: Write) -> None:
     target, mode = request.target, request.mode
     rows, fields = _fitted(graph, rows, request)
     if request.external_id and request.external_id.lower() != "id":
@@ -58,7 +58,7 @@ def write(graph: Graph, rows: Rows, request: Write) -> None:
     graph.add("written", node | {"when_absent": "keep" if mode == "update" else None})
 
 
-def _fitted(graph: Graph, rows: Rows, request: Write) -> tuple[Rows, dict[str, str]]:
+def _fitted(graph: Graph, rows: NodeOutput, request: Write) -> tuple[NodeOutput, dict[str, str]]:
     """With the fields converted that need it, and by column the field to write."""
     if not request.mappings and not rows.is_unknown and not rows.unlisted:
         raise Refused("it writes no field.")
@@ -82,7 +82,7 @@ def _fitted(graph: Graph, rows: Rows, request: Write) -> tuple[Rows, dict[str, s
     return graph.compute("converted", rows, converted), fields
 
 
-def _with_existing_id(graph: Graph, rows: Rows, fields: dict[str, str], request: Write) -> Rows:
+def _with_existing_id(graph: Graph, rows: NodeOutput, fields: dict[str, str], request: Write) -> NodeOutput:
     target, found = request.target, rows.unused_name("Existing_Id")
     column = next((column for column in fields if column.lower() == request.external_id.lower()), None)
     if column is None:
@@ -98,7 +98,7 @@ def _with_existing_id(graph: Graph, rows: Rows, fields: dict[str, str], request:
     )
 
 
-def _with_generated_id(graph: Graph, rows: Rows, fields: dict[str, str], request: Write) -> Rows:
+def _with_generated_id(graph: Graph, rows: NodeOutput, fields: dict[str, str], request: Write) -> NodeOutput:
     """From the row's values, and its number among equal rows. It has 18 characters, as Salesforce's do."""
     given = _take_id(fields)
     values = ", ".join(map(sql_name, dict.fromkeys(fields.values()))) or "TRUE"
@@ -118,7 +118,7 @@ def _take_id(fields: dict[str, str]) -> str | None:
     return next((fields.pop(column) for column in list(fields) if column.lower() == "id"), None)
 
 
-def _first(graph: Graph, rows: Rows, over: str) -> Rows:
+def _first(graph: Graph, rows: NodeOutput, over: str) -> NodeOutput:
     return graph.step(
         "once", rows, {"sql": f"SELECT * FROM {sql_name(rows.node)}\nQUALIFY ROW_NUMBER() OVER ({over}) = 1"}
     )

@@ -10,7 +10,7 @@ from transform_core.types import Column
 
 
 @dataclass(frozen=True)
-class Changes:
+class TableChanges:
     """`rows` names a stored table with the `columns`, and `op`: insert, update or delete."""
 
     rows: str
@@ -28,7 +28,7 @@ def aliases(table: Table, columns: Iterable[Column]) -> list[str]:
     return [f"v{positions[column.name]}" for column in columns]
 
 
-def leaving(table: Table, changes: Changes, stored: str) -> str:
+def leaving(table: Table, changes: TableChanges, stored: str) -> str:
     """A query for the `place` of each row that leaves a table without a key. Of equal rows, the last ones go.
 
     `stored` is a query for the table's rows, with the changes' columns and a `place`.

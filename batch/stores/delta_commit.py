@@ -11,7 +11,7 @@ from deltalake import CommitProperties, DeltaTable, Schema, Transaction, WriterP
 from deltalake.exceptions import DeltaError
 
 from batch.engine.session import Session
-from batch.stores.changes import Changes, aliases
+from batch.stores.changes import TableChanges, aliases
 from batch.stores.claims import CHANGE_FEED, Claim
 from batch.stores.delta import Version, delta_type
 from batch.stores.delta_log import STAMP, STAMP_FORMAT
@@ -77,7 +77,7 @@ def _create(absent: Version, schema: Schema, claim: Claim, properties: CommitPro
 
 
 def commit(
-    session: Session, base: Version, changes: Changes, stamp: Mapping[str, object], receipt: tuple[str, int] | None
+    session: Session, base: Version, changes: TableChanges, stamp: Mapping[str, object], receipt: tuple[str, int] | None
 ) -> Version:
     """Gives the new version, and uses `base` up. A `receipt` is a name and a number, kept with the table for good."""
     assert base.delta
@@ -116,7 +116,7 @@ def _is_overtaken(version: Version) -> bool:
     return Version.latest(version.lake, version.table).mark != version.mark
 
 
-def _merge(session: Session, base: Version, changes: Changes, properties: CommitProperties) -> None:
+def _merge(session: Session, base: Version, changes: TableChanges, properties: CommitProperties) -> None:
     assert base.delta
     table, names = base.table, aliases(base.table, changes.columns)
     schema = pa.schema([("op", pa.string()), *((n, c.type.zoned) for n, c in zip(names, changes.columns, strict=True))])

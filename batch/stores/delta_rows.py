@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from batch.engine.session import Session
-from batch.stores.changes import Changes, aliases, leaving
+from batch.stores.changes import TableChanges, aliases, leaving
 from batch.stores.delta import Version
 from transform_core.errors import RunFailed
 
@@ -18,7 +18,7 @@ from transform_core.errors import RunFailed
 _GENERATED, _SPARK_TYPE = "delta.generationExpression", "__CHAR_VARCHAR_TYPE_STRING"
 
 
-def rows_to_write(session: Session, base: Version, changes: Changes) -> pa.RecordBatchReader:
+def rows_to_write(session: Session, base: Version, changes: TableChanges) -> pa.RecordBatchReader:
     """The new rows and, if some are deleted, those that stay. A new row is NULL in the columns that aren't written.
 
     Letting deltalake fill those in would merge the schemas, which drops the table's NOT NULL constraints.
@@ -43,7 +43,7 @@ def rows_to_write(session: Session, base: Version, changes: Changes) -> pa.Recor
     return pa.RecordBatchReader.from_batches(schema, chain(staying, map(widened, new)))
 
 
-def check_lengths(session: Session, base: Version, changes: Changes) -> None:
+def check_lengths(session: Session, base: Version, changes: TableChanges) -> None:
     """Holds text to the length that Spark declared for its column."""
     for column, name in zip(changes.columns, aliases(base.table, changes.columns), strict=True):
         declared = base.fields[column.name].get("metadata", {}).get(_SPARK_TYPE, "")
@@ -58,7 +58,7 @@ def refusal(base: Version, count: str, rule: str) -> RunFailed:
     return RunFailed(cause, "Correct those rows or filter them out, or have the table's owner lift that rule.")
 
 
-def _staying(session: Session, base: Version, changes: Changes, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _staying(session: Session, base: Version, changes: TableChanges, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """A table without a key is read twice: to find the positions of the rows that go, and to copy the rest."""
     dataset = base.dataset(schema=schema)
     compared = pa.schema(

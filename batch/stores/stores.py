@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batch.engine.session import Session
-from batch.engine.sources import Source
+from batch.engine.sources import ScanInput
 from batch.stores.changes import aliases
 from batch.stores.claims import Claim
 from batch.stores.delta import Version
@@ -48,11 +48,11 @@ class Stores:
 
     def read(
         self, session: Session, wanted: Mapping[Table, Collection[str]], most: int | None = None
-    ) -> dict[str, Source]:
+    ) -> dict[str, ScanInput]:
         """By id, the named columns of one version of each table. Of a database's, up to `most` rows."""
         columns = {table: [c for c in table.columns if c.name in names] for table, names in wanted.items()}
         sources = {
-            t.id: Source.of(self.readable(t, columns[t]), columns[t]) for t in wanted if not self.connection_of(t)
+            t.id: ScanInput.of(self.readable(t, columns[t]), columns[t]) for t in wanted if not self.connection_of(t)
         }
         for name in filter(None, {self.connection_of(table) for table in wanted}):
             # SQLAlchemy's PostgreSQL dialect is slow to import.
@@ -62,7 +62,7 @@ class Stores:
             with connected(name) as connection:
                 for table in (table for table in wanted if table.connection == name):
                     stored = Remote(connection, table).read(session, columns[table], most)
-                    sources[table.id] = Source(columns[table], stored=stored)
+                    sources[table.id] = ScanInput(columns[table], stored=stored)
         return sources
 
     def rows(self, table: Table, most: int | None = None) -> Result:

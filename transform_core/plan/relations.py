@@ -144,6 +144,9 @@ class Call:
     # For ROW_NUMBER, what its numbers are unique within.
     numbers_within: tuple[Expr, ...] | None = None
     partition: tuple[Expr, ...] = ()
+    # For an aggregate, DuckDB's name for it, and whether it takes each value once.
+    function: str = ""
+    distinct: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from batch.engine.session import Session
-from batch.stores.changes import Changes, leaving
+from batch.stores.changes import TableChanges, leaving
 from batch.stores.database.table import Remote
 from transform_core.errors import RunFailed
 from transform_core.types import Column
@@ -26,7 +26,7 @@ def place(remote: Remote, columns: Sequence[Column]) -> sa.ColumnElement[Any]:
     return text
 
 
-def delete_rows(remote: Remote, session: Session, changes: Changes, current: str) -> None:
+def delete_rows(remote: Remote, session: Session, changes: TableChanges, current: str) -> None:
     """`current` is a query for the table's rows, with their `place`."""
     going = f"SELECT place, count(*) AS n FROM ({leaving(remote.table, changes, current)}) GROUP BY place"
     counts = session.rows(

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from batch.engine.failures import fail_on
 from batch.engine.session import Session
-from batch.stores.changes import Changes, aliases
+from batch.stores.changes import TableChanges, aliases
 from batch.stores.database.table import Remote
 
 # Follows a delete down to partitions, and along cascades. Where it meets a trigger, or a rule as each view has, it may
@@ -25,7 +25,7 @@ _CAN_COME_BACK = sa.text("""
 """)
 
 
-def check_rows_stay(remote: Remote, session: Session, changes: Changes, before: str) -> None:
+def check_rows_stay(remote: Remote, session: Session, changes: TableChanges, before: str) -> None:
     """`before` is the query that the changes were worked out from. Rows are told by their key, or else their values."""
     if "delete" not in changes.counts:
         return

@@ -12,7 +12,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from batch.engine.session import Session
-from batch.stores.changes import Changes, aliases
+from batch.stores.changes import TableChanges, aliases
 from batch.stores.database.infinity import as_infinite, may_be_infinite, must_be_infinite
 from batch.stores.database.keyless import delete_rows
 from batch.stores.database.refusals import RowRefused, attempt
@@ -60,7 +60,7 @@ class _Bound:
 
 
 class RemoteWriter:
-    def __init__(self, remote: Remote, session: Session, changes: Changes) -> None:
+    def __init__(self, remote: Remote, session: Session, changes: TableChanges) -> None:
         self._remote, self._session, self._changes = remote, session, changes
         self._connection, self._table = remote.connection, remote.table
         self._operations = set(changes.counts)

@@ -97,7 +97,9 @@ def bind_aggregate(node: exp.Expr, binder: ExpressionBinder, window_order: Seque
         order = f" ORDER BY {', '.join([*keys, '{0}'])}" if ordered else ""
         filter_ = f" FILTER (WHERE {{{len(operands)}}})" if keep else ""
         template = f"{function}({'DISTINCT ' * distinct}{{0}}{extra}{order}){filter_}"
-        return Call(template, (*operands, *([keep] if keep else [])), type_)
+        return Call(
+            template, (*operands, *([keep] if keep else [])), type_, function=function.lower(), distinct=distinct
+        )
 
     return _measure(name, values, call, sorts_values=distinct and bool(terms))
 
