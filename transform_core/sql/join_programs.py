@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
 
 from transform_core import types
 from transform_core.expressions import nested
-from transform_core.expressions.expression import Expr, Slot, apply, read
+from transform_core.expressions.expression import Expr, Slot, apply, as_test, read, tried
 from transform_core.objects import Stream
 from transform_core.plan.relations import Join, Project, Relation, Scan
 from transform_core.sql.engine import EvaluationError
+from transform_core.sql.failing_rows import failure_of
 from transform_core.sql.program import Program
-from transform_core.sql.render import failure_of, tried
 from transform_core.types import Kind
 
 
@@ -50,7 +49,7 @@ class JoinPrograms:
         # An outer join must know which pairs match before it can tell which rows are unmatched.
         self.condition = None
         if join.condition:
-            truth = replace(join.condition, sql=f"({join.condition.condition} IS TRUE)")
+            truth = apply("({0} IS TRUE)", [as_test(join.condition)], types.BOOLEAN)
             self.condition = Program.over_join(
                 Project((Slot("matches", "ON", types.BOOLEAN),), (join,), (truth,)), join
             )
