@@ -19,7 +19,7 @@ from transform_core.limits import MIB, RESULT_BYTES
 from transform_core.plan.relations import LookupTable, Relation, related_in
 from transform_core.sql.engine import EvaluationError
 from transform_core.sql.lookup_programs import IndexKey, Request, index_keys, probes_of
-from transform_core.sql.program import Program
+from transform_core.sql.program import NOTHING_LENT, Lent, Program
 
 # In the order of their keys.
 _ENTRY, _INDEX, _NOTE, _ORIGIN = b"e", b"i", b"n", b"o"
@@ -82,19 +82,19 @@ class LookupIndex:
             self.clear()
             self._store.write({key: own})
 
-    def find(self, request: Request, found: set[bytes]) -> np.ndarray:
-        """Adds the members with the keys to those found. Gives whether each key has any."""
+    def find(self, request: Request, found: set[bytes]) -> tuple[np.ndarray, np.ndarray]:
+        """Adds the members with the keys to those found. Gives how many each key has, and their bytes."""
         keys = _encoded(request.values, len(request.records)).dictionary_encode()
-        has_any, size = bytearray(len(keys.dictionary)), 0
-        just_one = request.search.failing is not None
+        just_one, places, sizes, total = request.search.failing is not None, [], [], 0
         for place, member in self._maps[request.search.key].members(keys.dictionary.to_pylist(), just_one):
             found.add(member)
-            has_any[place], size = True, size + len(member)
-            if size > RESULT_BYTES:
+            places.append(place)
+            sizes.append(len(member))
+            if (total := total + len(member)) > RESULT_BYTES:
                 limit = f"the limit of {RESULT_BYTES // MIB} MiB"
                 raise EvaluationError(f"the rows of {self.related.of.name} that have its key are over {limit}")
-        answers: np.ndarray = np.frombuffer(has_any, bool)[keys.indices.to_numpy()]
-        return answers
+        owners, asked, count = np.array(places, np.int64), keys.indices.to_numpy(), len(keys.dictionary)
+        return np.bincount(owners, minlength=count)[asked], np.bincount(owners, sizes, count)[asked]
 
     def rows(self, found: set[bytes]) -> pa.Table:
         members = binary.column(list(found))
@@ -155,18 +155,21 @@ class Matches:
 
     def fetch(
         self, arrays: Sequence[pa.Array | None], now: pa.Array, skip: Sequence[int], widest: int
-    ) -> tuple[dict[LookupTable, pa.Table], set[int]]:
+    ) -> tuple[Lent, set[int]]:
         """The rows to lend the program, and the input records that have a key which no row has."""
         found: dict[LookupTable, set[bytes]] = {probe.related: set() for probe in self._probes}
-        lent: dict[LookupTable, pa.Table] = {}
         missed: set[int] = set()
+        lent = NOTHING_LENT
         for probe in self._probes:
-            index, own = self._indexes[probe.related], found[probe.related]
+            index, own, multiplies = self._indexes[probe.related], found[probe.related], lent.multiplies
             for request in probe.run(arrays, now, skip, widest, lent):
-                has_any = index.find(request, own)
+                counts, sizes = index.find(request, own)
+                multiplies |= bool(counts.max(initial=0) > 1 or sizes.sum() > RESULT_BYTES)
                 if request.search.failing is None:
-                    missed.update(request.records[~has_any].tolist())
-            lent[probe.related] = index.rows(own)
+                    missed.update(request.records[counts == 0].tolist())
+            rows = index.rows(own)
+            has_copies = len(rows) > len(own)
+            lent = Lent({**lent.rows, probe.related: rows}, multiplies or has_copies)
         return lent, missed
 
 

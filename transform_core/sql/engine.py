@@ -110,7 +110,7 @@ class Engine:
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._lent: dict[str, pa.Table] = {}
         self._prepares = prepares
-        self._prepared: tuple[duckdb.DuckDBPyConnection, _Batch] | None = None
+        self._prepared: tuple[duckdb.DuckDBPyConnection, dict[str, _Batch]] | None = None
 
     def lend(self, name: str, rows: pa.Table) -> None:
         """Rows that later queries can name."""
@@ -156,7 +156,7 @@ class Engine:
         self._connection = self._connection or _database().cursor()
         tables = self._lent if batch is None else {**self._lent, "batch": batch}
         if self._prepares and batch is not None:
-            self._prepare(self._connection, sql, batch)
+            self._prepare(self._connection, sql, tables)
             tables, sql = {}, "EXECUTE query"
         for name, table in tables.items():
             self._connection.register(name, table)
@@ -171,16 +171,19 @@ class Engine:
                 raise EvaluationError(f"the output is over the limit of {limits.RESULT_BYTES // limits.MIB} MiB")
         for name in tables:
             self._connection.unregister(name)
-        if self._prepared:
-            self._prepared[1].rows = None
+        for scanned in self._prepared[1].values() if self._prepared else ():
+            scanned.rows = None
         return pa.Table.from_batches(pieces, reader.schema)
 
-    def _prepare(self, connection: duckdb.DuckDBPyConnection, sql: str, batch: pa.Table) -> None:
+    def _prepare(self, connection: duckdb.DuckDBPyConnection, sql: str, tables: dict[str, pa.Table]) -> None:
         if self._prepared is None or self._prepared[0] is not connection:
-            connection.register("batch", scanned := _Batch(batch))
+            scanned = {name: _Batch(table) for name, table in tables.items()}
+            for name, own in scanned.items():
+                connection.register(name, own)
             connection.execute(f"PREPARE query AS {sql}")
             self._prepared = connection, scanned
-        self._prepared[1].rows = batch
+        for name, table in tables.items():
+            self._prepared[1][name].rows = table
 
 
 def _first_line(error: Exception | str) -> str:

@@ -5,18 +5,19 @@ A lookup stays part of its program's query. That is lent only the rows that can 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from transform_core.expressions.expression import Expr, Slot
+from transform_core.expressions.expression import Expr, Slot, reads_now, tried
 from transform_core.formats import binary
 from transform_core.plan.relations import Join, Lookup, LookupScan, LookupTable, Project, Relation
+from transform_core.sql.failing_rows import failure_of
 from transform_core.sql.join_programs import key_by_value
-from transform_core.sql.program import Program
-from transform_core.sql.render import Feed, failure_of, tried
+from transform_core.sql.program import Lent, Program
+from transform_core.sql.render import Feed
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class IndexKey:
 
     def program(self) -> Program:
         """From the columns of the table or stream. A value that fails is NULL."""
-        return _over_scan(self.scan, [key_by_value(tried(value)) for value in self.values])
+        plan = _project(self.scan, [key_by_value(tried(value)) for value in self.values])
+        return Program(plan, [slot.type for slot in self.scan.slots], lambda leaf: leaf is self.scan)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Probe:
         now: pa.Array,
         skip: Sequence[int],
         widest: int,
-        lent: Mapping[LookupTable, pa.Table],
+        lent: Lent,
     ) -> Iterator[Request]:
         """It takes what its program does, with the rows for the lookups before this one. NULL asks for nothing."""
         rows = self._program.run(arrays, now, skip, widest, lent)
@@ -103,7 +105,7 @@ def index_keys(plan: Relation, related: LookupTable) -> list[IndexKey]:
 def _searches_of(lookup: Lookup) -> list[Search]:
     # A value that can fail must be asked of each pair, and one with NOW() differs from record to record.
     theirs = enumerate(key for _, key in lookup.keys)
-    indexed = tuple(n for n, key in theirs if not key.failures and not _over_scan(lookup.scan, [key]).reads_now)
+    indexed = tuple(n for n, key in theirs if not key.failures and not reads_now([key]))
     witnesses = [Search(IndexKey.of(lookup, range(n)), tuple(range(n)), n) for n in _late_equalities(lookup)]
     return [Search(IndexKey.of(lookup, indexed), indexed), *witnesses]
 
@@ -118,10 +120,6 @@ def _fed_steps(step: Relation, feed: Feed) -> list[Relation]:
         return [step]
     below = [] if isinstance(step, Join) else [fed for inner in step.inputs for fed in _fed_steps(inner, feed)]
     return [*below, step] if below else []
-
-
-def _over_scan(scan: LookupScan, values: Sequence[Expr]) -> Program:
-    return Program(_project(scan, values), [slot.type for slot in scan.slots], lambda leaf: leaf is scan)
 
 
 def _project(rows: Relation, values: Sequence[Expr]) -> Project:

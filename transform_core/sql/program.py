@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from transform_core import limits
 from transform_core.formats.fields import Reasons
 from transform_core.objects import METADATA, Stream
-from transform_core.plan.relations import Join, Lookup, LookupTable, Relation, Scan, Unnest, related_in
+from transform_core.plan.relations import Join, LookupTable, Relation, Scan, Unnest, related_in
 from transform_core.sql.engine import Engine, EvaluationError
 from transform_core.sql.render import BatchQuery, Feed
 from transform_core.sql.render_lookup import related_name
@@ -29,6 +29,18 @@ class Rows:
     reasons: Reasons
 
 
+@dataclass(frozen=True)
+class Lent:
+    """The rows that a batch's lookups may need."""
+
+    rows: Mapping[LookupTable, pa.Table] = field(default_factory=dict)
+    # Whether a row of the batch can have several matches, or the matches are large once each record has its own.
+    multiplies: bool = False
+
+
+NOTHING_LENT = Lent()
+
+
 class Program:
     def __init__(self, plan: Relation, inputs: Sequence[Type], feed: Feed) -> None:
         query = BatchQuery(plan, feed)
@@ -39,7 +51,10 @@ class Program:
         self.plan, self.feed, self._sql = plan, feed, sql
         self._inputs = tuple(inputs)
         self._outputs = [slot.type.arrow for slot in plan.slots]
-        self._engine = Engine(prepares=not any(isinstance(step, Unnest | Lookup) for step in _steps(plan)))
+        self._streaming = Engine()
+        self._usual = (
+            self._streaming if any(isinstance(step, Unnest) for step in _steps(plan)) else Engine(prepares=True)
+        )
         self._related = related_in(plan)
         self.reads_now = query.reads_now
         self.reads = [index in reads for index in range(len(inputs))]
@@ -65,24 +80,20 @@ class Program:
         now: pa.Array,
         skip: Sequence[int] = (),
         widest: int = 1,
-        lent: Mapping[LookupTable, pa.Table] | None = None,
+        lent: Lent = NOTHING_LENT,
     ) -> Rows:
-        """An input that the plan doesn't read may be None. `lent` has the rows that its lookups may need.
-
-        Raises EvaluationError if the whole batch fails.
-        """
+        """An input that the plan doesn't read may be None. Raises EvaluationError if the whole batch fails."""
         columns = {f"i{index}": array for index, array in enumerate(arrays) if self.reads[index]}
         batch = pa.table({"_record": np.arange(len(now), dtype=np.int32), "_now": now, **columns})
         if skip:
             wanted = np.ones(len(now), bool)
             wanted[list(skip)] = False
             batch = batch.filter(wanted)
+        engine = self._streaming if lent.multiplies else self._usual
         for related in self._related:
             if related.wanted:
-                self._engine.lend(
-                    related_name(related), lent[related] if lent and related in lent else related.no_rows()
-                )
-        result = self._engine.run(f"SELECT * EXCLUDE (_now) FROM ({self._sql})", batch, widest)
+                engine.lend(related_name(related), lent.rows[related] if related in lent.rows else related.no_rows())
+        result = engine.run(f"SELECT * EXCLUDE (_now) FROM ({self._sql})", batch, widest)
         records, problems, *values = (column.combine_chunks() for column in result.columns)
         failed = records.filter(pc.is_valid(problems)).to_pylist()
         # Reversed, so that a record's first failure is the one that stays.

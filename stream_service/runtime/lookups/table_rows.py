@@ -7,7 +7,7 @@ from collections.abc import Generator
 import msgspec
 
 from batch.engine.session import Session
-from batch.incremental.feed import Feed, Unfit
+from batch.incremental.feed import ChangeFeed, Unfit
 from batch.stores.delta import Mark, Version
 from batch.stores.delta_log import log_state
 from batch.stores.stores import Stores
@@ -74,7 +74,7 @@ class TableRows:
     def _changes(self, session: Session, version: Version, since: Mark) -> str | None:
         """A query for them, which is empty if there are none. None if the feed can't tell."""
         try:
-            return Feed(session, version, since, self._columns).signed
+            return ChangeFeed(session, version, since, self._columns).signed
         except Unfit:
             return None
 
