@@ -14,7 +14,7 @@ from stream_service import Settings, Workspace
 from stream_service.ingest.inputs import File
 from stream_service.kafka.local import LocalBroker
 from tests.support.kafka import Kafka
-from tests.support.waiting import status_of, until, until_status
+from tests.support.waiting import status_of, until
 
 pytestmark = pytest.mark.broker
 
@@ -44,11 +44,17 @@ def flights(pytestconfig, tmp_path):
     return path
 
 
-async def publish(workspace, kafka, flights):
-    # A commit holds one partition's records, so there are at least this many.
+async def deploy(workspace, kafka):
     await kafka.create("flights", PARTITIONS)
     await workspace.deploy(EXAMPLE)
-    return await workspace.publish("flights", File(flights, "NA"))
+
+
+def quarters(flights, folder):
+    """Files that hold the flights between them. One commit may take all that has been published."""
+    header, *lines = flights.read_text().splitlines(keepends=True)
+    for number in range(4):
+        (path := folder / f"quarter-{number}.csv").write_text("".join([header, *lines[number::4]]))
+        yield File(path, "NA")
 
 
 async def judge(workspace, kafka, flights, total, began):
@@ -64,7 +70,8 @@ async def judge(workspace, kafka, flights, total, began):
 
 
 async def test_without_faults(idle, serve, flights):
-    total = await publish(idle, Kafka(idle), flights)
+    await deploy(idle, Kafka(idle))
+    total = await idle.publish("flights", File(flights, "NA"))
     await serve(idle.settings).ready()
     await judge(idle, Kafka(idle), flights, total, time.monotonic())
 
@@ -75,21 +82,17 @@ async def test_with_three_kills_and_a_broker_crash(serve, flights, tmp_path):
     try:
         async with Workspace(settings, timeout=300) as workspace:
             kafka = Kafka(workspace, broker.join())
-            total, began = await publish(workspace, kafka, flights), time.monotonic()
-
-            async def assert_mid_stream(event):
-                read = (await until_status(workspace, "flight_events", lambda row: row["read"]))["read"]
-                print(f"{event} with {read:,} of {total:,} committed")
-                assert read < total
-
-            for crash in (("after", 1), ("before", 2), ("after", 1)):
-                assert await serve(settings, crash=crash).exited() == -signal.SIGKILL
-                await assert_mid_stream(f"killed {crash[0]} a commit")
+            await deploy(workspace, kafka)
+            total, began, parts = 0, time.monotonic(), quarters(flights, tmp_path)
+            for moment in ("after", "before", "after"):
+                total += await workspace.publish("flights", next(parts))
+                assert await serve(settings, crash=(moment, 1)).exited() == -signal.SIGKILL
+            total += await workspace.publish("flights", next(parts))
 
             # Frozen, the worker holds a transaction open while the broker dies. Awake, it starts the broker again.
             worker = serve(settings, crash=("before", 1), crash_signal=signal.SIGSTOP)
             await worker.frozen()
-            await assert_mid_stream("broker killed")
+            assert 0 < (await status_of(workspace, "flight_events"))["read"] < total
             old = broker.pid()
             os.kill(old, signal.SIGKILL)
             worker.wake()

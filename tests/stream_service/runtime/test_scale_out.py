@@ -71,7 +71,7 @@ async def test_a_second_worker_joins_and_the_first_leaves(idle, serve, postgres_
 async def test_a_frozen_worker_wakes_after_its_work_has_moved(idle, serve):
     await idle.deploy(sql=partitioned(2) + SQUARES)
     await idle.publish("numbers", numbered(100))
-    frozen = serve(idle.settings, crash=("before", 2), crash_signal=signal.SIGSTOP)
+    frozen = serve(idle.settings, crash=("before", 1), crash_signal=signal.SIGSTOP)
     await frozen.frozen()
     async with Worker(idle.settings):
         await idle.publish("numbers", numbered(100, 200))
