@@ -15,6 +15,7 @@ from stream_service.planner.channels import PROBLEMS
 from stream_service.query.operator_tree import operator_tree
 from stream_service.query.status import instant, timed_tasks
 from stream_service.runtime.tasks import progress_of
+from stream_service.runtime.topic_checks import as_it_stands, retention_fault
 from transform_core.errors import NotFound, nearest
 from transform_core.objects import DataObject, Stream, Table
 from transform_core.syntax.definitions import write_definition
@@ -34,12 +35,13 @@ async def show(
     """An object and a transform may share a name, and then both are shown."""
     found = []
     if shown := snapshot.objects.get(name.lower()):
-        facts = await _where(shown, cluster, stores)
+        facts = await _where(shown, snapshot, cluster, stores)
         facts |= {"written by": ", ".join(snapshot.writers(shown)) or None, "read by": snapshot.readers(shown)}
         found.append(Description(shown.kind, shown.name, write_definition(shown), facts))
     if batch := snapshot.batches.get(name.lower()):
         found.append(Description("transform", batch.name, batch.transform.text.strip(), _batch_facts(batch, snapshot)))
     if deployment := snapshot.live.get(name.lower()):
+        deployment = await as_it_stands(cluster, deployment, catalog) if cluster else deployment
         found.append(
             Description(
                 "transform", deployment.name, deployment.transform.sql, await _facts(deployment, catalog, cluster)
@@ -62,10 +64,12 @@ def earlier_version(name: str, version: int, snapshot: Snapshot) -> Description:
     return Description("transform", batch.name, batch.transform.text.strip(), _batch_facts(batch, snapshot))
 
 
-async def _where(shown: DataObject, cluster: Cluster | None, stores: Stores) -> dict[str, object]:
+async def _where(shown: DataObject, snapshot: Snapshot, cluster: Cluster | None, stores: Stores) -> dict[str, object]:
     if isinstance(shown, Stream):
         counts = await cluster.partitions([shown.topic]) if cluster else {}
-        return {"topic": shown.topic, "partitions": counts.get(shown.topic)}
+        fault = await retention_fault(cluster, snapshot.stored[shown.id]) if cluster and counts else None
+        warning = {"warning": " ".join(fault)} if fault else {}
+        return {"topic": shown.topic, "partitions": counts.get(shown.topic), **warning}
     assert isinstance(shown, Table)
     if stores.connection_of(shown):
         return {"location": shown.location}
