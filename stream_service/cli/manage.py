@@ -28,6 +28,8 @@ def resume(
     ] = False,
 ) -> None:
     """Let a paused or stopped transform go on."""
+    if skip and truncate:
+        raise typer.BadParameter("pass either --skip or --truncate")
     skipped = in_workspace(lambda workspace: workspace.resume(transform, skip=skip, truncate=truncate))
     say("\n".join([*skipped, f"Resumed {transform}."]))
 

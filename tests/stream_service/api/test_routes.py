@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.waiting import until
+from tests.support.waiting import until, until_state
 from transform_core import limits
 
 pytestmark = pytest.mark.broker
@@ -157,3 +157,14 @@ async def test_schemathesis_finds_no_fault(served, tmp_path):
     command += ["--phases", "fuzzing", "--max-examples", "8", "--seed", "1", "--request-timeout", "120"]
     ran = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+async def test_a_truncate_is_applied(served):
+    source = "CREATE STREAM s (id INT PRIMARY KEY) WITH (format = 'debezium', partitions = 2)"
+    await served.weir.deploy(sql=f"{source}; CREATE STREAM o (PRIMARY KEY (id)) AS SELECT * FROM s")
+    await served.weir.publish("s", [{"op": "c", "after": {"id": n}, "source": {"lsn": n}} for n in (1, 2, 3, 5)])
+    await served.weir.publish("s", [{"op": "t", "source": {"lsn": 4}}])
+    await until_state(served.weir, "o", "paused")
+    assert (await served.admin.post("/api/transforms/o/resume?truncate=true&skip=true")).is_client_error
+    assert (await served.admin.post("/api/transforms/o/resume?truncate=true")).is_success
+    assert await served.weir.query("o", wait=True) == [{"id": 5}]

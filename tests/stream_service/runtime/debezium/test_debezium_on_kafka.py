@@ -64,6 +64,17 @@ async def test_a_truncate_among_partitions_pauses_until_it_is_applied_or_skipped
         assert [tuple(row.values()) for row in previewed] == truncated
 
 
+async def test_a_rebuild_pauses_at_a_truncate_too(weir):
+    write = await source(weir, 2)
+    await write(1, "c", 10, id=1, n=1, body="old")
+    await write(1, "c", 21, id=2, n=1, body="new")
+    await write(0, "t", 20)
+    for sql, rebuild in ((COPY, False), (f"{COPY} WHERE n > 0", True)):
+        await weir.deploy(sql=sql, rebuild=rebuild)
+        await follow((await until_state(weir, "o", "paused"))["reason"], weir)
+        assert await rows_of(weir, "o") == [(2, 1, "new")]
+
+
 async def test_a_truncate_without_a_position_can_only_be_skipped(weir):
     write = await source(weir, 2)
     await weir.deploy(sql=COPY)
