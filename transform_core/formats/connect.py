@@ -47,7 +47,7 @@ class Payloads:
         for name, raw in fields.items():
             if column := self._columns.get(name.lower()):
                 token, own = bytes(raw), schemas.get(name)
-                if placeholders.is_placeholder(token):
+                if len(token) >= placeholders.SHORTEST and placeholders.is_placeholder(token):
                     raise LeftOut(f"{name}: Debezium left this large value out. {placeholders.WAY_OUT}")
                 try:
                     row[name] = _plain(token, column.type, own) if own else self._without_schema(token, column)

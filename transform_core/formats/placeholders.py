@@ -31,7 +31,8 @@ _FAR_AWAY = (-99_999_999.0, -99_999_999.0)
 _POINTS = {b64encode(struct.pack("<BIIdd", 1, 0x20000001, 4326, *at)) for at in (_FAR_AWAY, (179.999999, 89.999999))}
 _POINTS.add(b64encode(struct.pack("<BIdd", 1, 1, *_FAR_AWAY)))
 _AS_POINT = re.compile(rb'"wkb"\s*:\s*"(?:%b)"' % b"|".join(map(re.escape, sorted(_POINTS))))
-_LONGEST = 4_000
+# In bytes of JSON.
+SHORTEST, _LONGEST = len(_WORD) + 2, 4_000
 
 
 def is_placeholder(token: bytes) -> bool:
