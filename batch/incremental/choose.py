@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from batch.engine.steps import select
 from batch.incremental.affected_keys import Tracer
 from batch.incremental.cursors import Cursor
 from batch.incremental.evaluator import Evaluator
-from batch.incremental.feed import Feed, Unfit
+from batch.incremental.feed import ChangeFeed, Unfit
 from batch.incremental.probe import Part, Probe, Tuples
-from batch.incremental.push_down_keys import Restrictor
+from batch.incremental.push_down_keys import KeyPushdown
 from batch.plan import Output, columns_read
 from batch.runs.diff import among
 from batch.runs.report import RunMode
@@ -19,8 +18,9 @@ from batch.stores.changes import aliases
 from batch.stores.delta import Version
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import read
-from transform_core.plan.prune_columns import needed_slots
+from transform_core.plan.prune_columns import prune_columns
 from transform_core.plan.relations import PythonCall, Relation
+from transform_core.sql.clauses import select
 from transform_core.sql.engine import EvaluationError
 
 # Below this many rows either way takes a moment. Above it, following more than these shares costs more than it saves.
@@ -39,12 +39,12 @@ class Choice:
 
 def choose(output: Output, cursor: Cursor | None, target: Version | None, evaluator: Evaluator) -> Choice:
     """`target` is None in a database."""
-    plan, needs = evaluator.plan, needed_slots([output.relation])
-    tables = columns_read(needs)
+    plan, live = evaluator.plan, prune_columns([output.relation])
+    tables = columns_read(live)
     try:
         if target is None or any(table.id not in evaluator.versions for table in tables):
             raise Unfit("a database has no change feed")
-        if any(isinstance(step, PythonCall) for step in needs):
+        if any(isinstance(step, PythonCall) for step in live):
             raise Unfit("a python node can give other rows each time")
         if cursor is None:
             raise Unfit("this is its first run")
@@ -61,7 +61,7 @@ def choose(output: Output, cursor: Cursor | None, target: Version | None, evalua
         # What a later output wrote, this one hasn't seen.
         order = [each.name for each in plan.outputs]
         known = {(cursor.run, name) for name in order[: order.index(output.name) + 1]}
-        written = evaluator.meter_feed(Feed(evaluator.session, target, cursor.target, compared, known))
+        written = evaluator.meter_feed(ChangeFeed(evaluator.session, target, cursor.target, compared, known))
         total = sum(feed.version.rows for feed in feeds)
         changed = sum(feed.rows for feed in feeds)
         if total > _SMALL_ROWS and changed > _MOST_CHANGED * total:
@@ -97,8 +97,8 @@ def _incremental(
     output: Output,
     cursor: Cursor,
     target: Version,
-    feeds: Sequence[Feed],
-    written: Feed,
+    feeds: Sequence[ChangeFeed],
+    written: ChangeFeed,
     total: int,
     evaluator: Evaluator,
 ) -> Choice:
@@ -111,8 +111,8 @@ def _incremental(
     large = (name for name, version in evaluator.versions.items() if version.rows > max(_SMALL_ROWS, total / 4))
     costly = frozenset(large)
     new, old = (
-        Restrictor(evaluator, costly, {}),
-        Restrictor(evaluator, costly, {f.version.table.id: f.since for f in feeds}),
+        KeyPushdown(evaluator, costly, {}),
+        KeyPushdown(evaluator, costly, {f.version.table.id: f.since for f in feeds}),
     )
     touched = Tracer(session, {f.version.table.id: f.changes or "" for f in feeds}, new, old).trace(
         output.relation, keys.values()

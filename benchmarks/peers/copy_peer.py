@@ -5,15 +5,14 @@ No other part of the benchmarks uses Weir's reader or writer.
 
 import asyncio
 import sys
-from contextlib import AsyncExitStack
 
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.pack import pack
-from stream_service.kafka.records import Send, TopicLimits
 from stream_service.kafka.reader import Reader
+from stream_service.kafka.records import Send, TopicLimits
 from stream_service.kafka.writer import Writer
 from stream_service.worker.process import keep_freed_memory
 
