@@ -195,6 +195,19 @@ def test_only_a_tables_changes_are_read(tmp_path, monkeypatch):
     assert added == [500, 2]
 
 
+def test_only_the_record_whose_key_has_too_many_rows_is_a_problem(monkeypatch):
+    monkeypatch.setattr("stream_service.operators.lookup.RESULT_BYTES", 1000)
+    simulation = simulated(
+        f"{EVENTS} CREATE STREAM r ({COLUMNS.format(' PRIMARY KEY')})",
+        "-- weir.lookup: r\nCREATE STREAM o AS SELECT n FROM e JOIN r ON r.k = e.k",
+    )
+    simulation.publish("r", lines({"id": n, "k": min(n, 50)} for n in range(200)))
+    simulation.publish("e", lines({"n": n, "k": n} for n in range(51)))
+    simulation.settle()
+    assert [row["n"] for row in simulation.rows("o")] == list(range(50))
+    assert [(problem.offset, "the rows of r" in problem.reason) for problem in simulation.problems] == [(50, True)]
+
+
 def test_a_key_that_depends_on_the_records_time():
     simulation = simulated(
         f"{EVENTS} CREATE STREAM r ({COLUMNS.format(' PRIMARY KEY')})",

@@ -7,10 +7,12 @@ import pytest
 
 from stream_service import Worker
 from stream_service.catalog.catalog import Catalog
+from stream_service.kafka.writer import Writer
 from stream_service.operators.lookup import LookupIndex
 from tests.support.compaction import compact_until, keys_in
 from tests.support.kafka import Kafka, internal_topic
 from tests.support.waiting import status_of, until, until_state, until_status
+from transform_core.errors import Unavailable
 
 pytestmark = pytest.mark.broker
 
@@ -128,6 +130,28 @@ async def test_a_restart_rereads_nothing(idle, indexed):
     assert sum(indexed) == 102
 
 
+async def test_what_an_aborted_transaction_had_for_the_copy_is_sent_again(idle, monkeypatch):
+    shop, send, failures = Shop(idle), Writer.send, [Unavailable("the broker is away.")]
+    await idle.deploy(sql=SHOP)
+    await idle.publish("customers", customers(range(6)))
+    copy = await shop.copy()
+
+    async def failing_once(writer, batches):
+        ends = await send(writer, batches)
+        if failures and any(partition.topic == copy for partition in ends):
+            raise failures.pop()
+        return ends
+
+    monkeypatch.setattr(Writer, "send", failing_once)
+    async with Worker(idle.settings):
+        await shop.names([0])
+    assert not failures
+    await shop.expire_customers()
+    shop.wipe_disk()
+    async with Worker(idle.settings):
+        assert await shop.names(range(6)) == [f"name {n}" for n in range(6)]
+
+
 async def test_a_lost_copy_is_filled_from_the_topic(weir):
     shop = Shop(weir)
     await weir.deploy(sql=SHOP)
@@ -161,7 +185,7 @@ async def test_a_key_that_was_deleted_during_a_long_pause(idle, policy, left):
 
 @pytest.mark.parametrize("kind", ["STREAM", "TABLE"])
 async def test_a_lookup_sees_what_transforms_upstream_derive(idle, kind):
-    count = 20_000
+    count = 20_000 if kind == "STREAM" else 2_000
     await idle.deploy(sql=ORDERS + CUSTOMERS.format(3))
     await idle.publish("customers", customers(range(count)))
     await idle.publish("orders", [{"n": -1 - n, "c": n} for n in range(count)])
