@@ -65,7 +65,7 @@ class Publisher:
 
 
 async def create(configs: Mapping[Topic, Mapping[str, str]]) -> None:
-    async with _admin(next(iter(configs)).address) as admin:
+    async with admin_client(next(iter(configs)).address) as admin:
         topics = [NewTopic(topic.name, topic.partitions, 1, topic_configs=own) for topic, own in configs.items()]
         for name, code, *_ in (await admin.create_topics(topics, _REQUEST_MS)).topic_errors:
             if code:
@@ -79,7 +79,7 @@ async def create(configs: Mapping[Topic, Mapping[str, str]]) -> None:
 
 
 async def delete_all(address: str) -> None:
-    async with _admin(address) as admin:
+    async with admin_client(address) as admin:
         names = [name for name in await admin.list_topics() if not name.startswith("__")]
         await admin.delete_topics(names, _REQUEST_MS)
 
@@ -164,7 +164,7 @@ def _producer(topic: Topic, **options: object) -> AIOKafkaProducer:
 
 
 @asynccontextmanager
-async def _admin(address: str) -> AsyncIterator[AIOKafkaAdminClient]:
+async def admin_client(address: str) -> AsyncIterator[AIOKafkaAdminClient]:
     admin = AIOKafkaAdminClient(bootstrap_servers=address, request_timeout_ms=_REQUEST_MS)
     await admin.start()
     try:

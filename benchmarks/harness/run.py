@@ -16,8 +16,6 @@ from benchmarks.harness.oracle import Oracle
 from benchmarks.workloads.workload import Source, Workload
 
 _COMPACTED, _KEPT = {"cleanup.policy": "compact"}, {"retention.ms": "-1"}
-# The local broker flushes every write. For a source, that would measure the publisher and not the engine.
-_UNFLUSHED = {"flush.messages": str(2**63 - 1)}
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Run:
             if source.is_table:
                 parquet.write_table(self.oracle.rows(source), self.file(source))
             else:
-                await kafka.create({self.topic(source.name): (_COMPACTED if source.key else _KEPT) | _UNFLUSHED})
+                await kafka.create({self.topic(source.name): _COMPACTED if source.key else _KEPT})
                 await kafka.load(self.topic(source.name), *self.oracle.records(source, 0, source.count or backlog))
 
     async def create_target(self) -> None:
