@@ -59,13 +59,16 @@ class Result(NamedTuple):
 async def publish(run: Run, engine: Engine, flow: Flow) -> tuple[float, Cores]:
     """When it began, and the cores in use after the warm-up."""
     source, due = run.workload.source, flow.due(np.arange(BEFORE, flow.end))
-    ticks, firsts, counts = np.unique(due, return_index=True, return_counts=True)
     async with kafka.publishing(run.topic(source.name)) as publisher:
         began = time.monotonic()
         measuring = asyncio.create_task(cores_over(flow.seconds, run.broker, engine, after=flow.warm_up))
-        for tick, first, count in zip(ticks.tolist(), (firsts + BEFORE).tolist(), counts.tolist(), strict=True):
-            await asyncio.sleep(began + tick - time.monotonic())
-            await publisher.send(*run.oracle.records(source, first, first + count))
+        sent = 0
+        while sent < len(due):
+            await asyncio.sleep(began + due[sent] - time.monotonic())
+            # A publisher that is late sends all that is due, as a real one's batches grow.
+            until = max(int(np.searchsorted(due, time.monotonic() - began, "right")), sent + 1)
+            await publisher.send(*run.oracle.records(source, BEFORE + sent, BEFORE + until))
+            sent = until
         return began, await measuring
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -100,30 +100,37 @@ async def fetch(
 class SharedFetches:
     """A worker's. Readers that are level wait for one fetch, and one that is a little late takes a recent answer.
 
-    A topic is known by its id. All the readers that are behind share `budget_bytes` for their fetches.
+    A topic is known by its id. The readers share `budget_bytes` for their fetches.
     """
 
     def __init__(self, budget_bytes: int = FETCH_BYTES) -> None:
         self._budget_bytes = budget_bytes
-        self._readers: Counter[str] = Counter()
+        self._readers: defaultdict[str, set[Hashable]] = defaultdict(set)
         self._recent: dict[str, dict[frozenset[int], deque[Answer]]] = {}
         self._under_way: dict[Hashable, asyncio.Future[Answer]] = {}
-        # Those whose last answer left records behind, or who have had none yet.
-        self.behind: set[Hashable] = set()
+        self._behind: set[Hashable] = set()
 
-    @property
-    def fetch_bytes(self) -> int:
-        return min(max(self._budget_bytes // max(len(self.behind), 1), _LEAST_FETCH_BYTES), FETCH_BYTES)
+    def join(self, reader: Hashable, topic_id: str) -> None:
+        self._readers[topic_id].add(reader)
 
-    def join(self, topic_id: str) -> None:
-        self._readers[topic_id] += 1
-
-    def leave(self, topic_id: str) -> None:
-        self._readers[topic_id] -= 1
+    def leave(self, reader: Hashable, topic_id: str) -> None:
+        self._readers[topic_id].discard(reader)
+        self._behind.discard(reader)
         self._recent.pop(topic_id, None)
 
+    def note(self, reader: Hashable, is_behind: bool) -> None:
+        if is_behind:
+            self._behind.add(reader)
+        else:
+            self._behind.discard(reader)
+
+    def share_of(self, reader: Hashable) -> int:
+        """In bytes. Those that are level need little, unless all of them find a backlog at once."""
+        rivals = len(self._behind) if reader in self._behind else sum(map(len, self._readers.values()))
+        return min(max(self._budget_bytes // max(rivals, 1), _LEAST_FETCH_BYTES), FETCH_BYTES)
+
     def is_shared(self, topic_id: str) -> bool:
-        return self._readers[topic_id] > 1
+        return len(self._readers[topic_id]) > 1
 
     def recent(self, topic_id: str, positions: Mapping[int, int]) -> Answer | None:
         answers = self._recent.get(topic_id, {}).get(frozenset(positions), ())

@@ -48,8 +48,7 @@ class Reader:
         self._unpacking: Iterator[tuple[Records, bool]] | None = None
         self._answers: list[Answer] = []
         self._stable_ends = dict(positions)
-        self._shared.join(self._topic_id)
-        self._shared.behind.add(self)
+        self._shared.join(self, self._topic_id)
 
     @property
     def behind(self) -> bool:
@@ -69,17 +68,17 @@ class Reader:
 
     def close(self) -> None:
         self._cancel()
-        self._shared.leave(self._topic_id)
-        self._shared.behind.discard(self)
+        self._shared.leave(self, self._topic_id)
 
     def start_fetches(self, wait_ms: int) -> list[asyncio.Task[Answer]]:
         """Those under way, if it needs any."""
         if self._unpacking:
             return []
+        # After a change of leader, a second fetch from one broker would only queue behind the first.
         busy = {partition for own in self._fetches.values() for partition in own}
-        groups = self._by_leader({p: position for p, position in self.positions.items() if p not in busy})
-        most_bytes = self._shared.fetch_bytes // max(len(groups) + len(self._fetches), 1)
-        for own in groups:
+        groups = self._by_leader(self.positions)
+        most_bytes = self._shared.share_of(self) // len(groups)
+        for own in (own for own in groups if busy.isdisjoint(own)):
             own_fetch = partial(
                 fetch, self._cluster, self.topic, own, wait_ms, most_bytes, self._connection, self._check_topic
             )
@@ -92,29 +91,37 @@ class Reader:
         for partition, end in records.ends.items():
             del self.positions[partition]
             self.positions[partition] = end
-        (self._shared.behind.add if self.behind else self._shared.behind.discard)(self)
+        self._shared.note(self, is_behind=self.behind)
         return records
 
     def _next_records(self) -> Records:
-        if self._unpacking is None:
-            done = sorted((task for task in self._fetches if task.done()), key=lambda task: min(self._fetches[task]))
-            self._answers = [task.result() for task in done if self._fetches.pop(task)]
-            parts = {partition: part for answer in self._answers for partition, part in answer.parts.items()}
-            if not parts:
-                return Records.none(self.topic)
-            self._stable_ends |= {partition: part.stable_end for partition, part in parts.items()}
-            positions = {partition: self.positions[partition] for partition in parts}
-            key = (*self._answers[1:], *positions.items())
-            if key in self._answers[0].unpacked:
-                return self._answers[0].unpacked[key]
-            self._unpacking = unpack(self.topic, parts, positions)
-        else:
-            key = ()
+        if self._unpacking:
+            return self._unpack_next()
+        done = sorted((task for task in self._fetches if task.done()), key=lambda task: min(self._fetches[task]))
+        for task in done:
+            del self._fetches[task]
+        self._answers = answers = [task.result() for task in done]
+        parts = {partition: part for answer in answers for partition, part in answer.parts.items()}
+        if not parts:
+            return Records.none(self.topic)
+        self._stable_ends |= {partition: part.stable_end for partition, part in parts.items()}
+        positions = {partition: self.positions[partition] for partition in parts}
+        # Another reader with the same answers and positions would unpack the same records.
+        unpacked, reading = answers[0].unpacked, (*answers[1:], *positions.items())
+        if reading in unpacked:
+            self._answers = []
+            return unpacked[reading]
+        self._unpacking = unpack(self.topic, parts, positions, self._shared.share_of(self))
+        records = self._unpack_next()
+        if self._unpacking is None and self._shared.is_shared(self._topic_id):
+            unpacked[reading] = records
+        return records
+
+    def _unpack_next(self) -> Records:
+        assert self._unpacking
         records, is_last = next(self._unpacking)
         if is_last:
             records = replace(records, drained_at=self._drained_at(records))
-            if key and self._shared.is_shared(self._topic_id):
-                self._answers[0].unpacked[key] = records
             self._unpacking, self._answers = None, []
         return records
 

@@ -65,7 +65,8 @@ class Records:
         partitions, starts = np.unique(rest.partitions, return_index=True)
         unread = dict(zip(partitions.tolist(), rest.offsets[starts].tolist(), strict=True))
         ends = {partition: unread.get(partition, end) for partition, end in self.ends.items()}
-        return replace(first, ends=ends, drained_at={}), replace(rest, ends={p: self.ends[p] for p in unread if ends})
+        later_ends = {partition: end for partition, end in self.ends.items() if partition in unread}
+        return replace(first, ends=ends, drained_at={}), replace(rest, ends=later_ends)
 
     def before(self, offset: int) -> Records:
         """For the records of one partition."""

@@ -28,8 +28,6 @@ _MAGIC_AT = 16
 _CODEC, _APPEND_TIME, _CONTROL = 0x07, 0x08, 0x20
 _CODECS = (None, "gzip", "snappy", "lz4", "zstd")
 _ABORT = b"\0\0"
-# Compression can make a fetch far larger than it was on the wire.
-_MOST_BYTES = 8 * MIB
 _MOST_RECORDS = 40_000
 # Columns have 32-bit offsets.
 _LARGEST_BATCH = 1024 * MIB
@@ -60,15 +58,20 @@ class _Batch(NamedTuple):
     body: bytes | memoryview
 
 
-def unpack(topic: str, parts: Mapping[int, Fetched], positions: Mapping[int, int]) -> Iterator[tuple[Records, bool]]:
-    """The committed records from the positions on, and whether they are the last. Those may be none."""
+def unpack(
+    topic: str, parts: Mapping[int, Fetched], positions: Mapping[int, int], most_bytes: int
+) -> Iterator[tuple[Records, bool]]:
+    """The committed records from the positions on, and whether they are the last. Those may be none.
+
+    They come in parts of about `most_bytes`, since compression can make a fetch far larger than it was on the wire.
+    """
     batches: list[_Batch] = []
     ends: dict[int, int] = {}
     compacted: set[int] = set()
     size = count = 0
     for partition, part in parts.items():
         for end, has_gap, batch in _committed(topic, partition, part, positions[partition]) if part.data else ():
-            if size >= _MOST_BYTES or count >= _MOST_RECORDS:
+            if size >= most_bytes or count >= _MOST_RECORDS:
                 yield replace(_records(topic, batches, ends), compacted=compacted), False
                 batches, ends, compacted, size, count = [], {}, set(), 0, 0
             ends[partition] = end

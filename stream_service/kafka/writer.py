@@ -33,7 +33,8 @@ _REQUEST_BYTES = 8 * MIB
 _ALL_REPLICAS = -1
 _GROUP, _TRANSACTION = 0, 1
 _NOT_ATTEMPTED = errors.OperationNotAttempted.errno
-_FENCED = (errors.InvalidProducerEpoch.errno, 90)
+_PRODUCER_FENCED = 90
+_FENCED = (errors.InvalidProducerEpoch.errno, _PRODUCER_FENCED)
 
 
 class Writer:

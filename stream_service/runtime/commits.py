@@ -49,13 +49,14 @@ class Committer:
     target: TopicLimits
     changelog: Changelog | None
     check_topics: CheckTopics
-    committed_at: float = 0.0
+    renewed_at: float = 0.0
     _ends: dict[TopicPartition, int] = field(default_factory=dict)
     _under_way: asyncio.Task[None] | None = None
     _settling: Future[None] | None = None
 
     def __post_init__(self) -> None:
         self._tasks = {(task.channel, task.input.partition): task for task in self.positions}
+        self._first_by_number = {task.input.partition: task for task in reversed(self.positions)}
 
     async def submit(self, steps: Steps, ends_with_work: bool = False) -> Step | None:
         """Gives the last step, while that is still committing. With `ends_with_work`, that is once none is left."""
@@ -83,6 +84,7 @@ class Committer:
 
         await self.submit(steps())
         await self.finish()
+        self.renewed_at = time.monotonic()
 
     async def finish(self) -> None:
         """A commit under way is finished even when the shard is cancelled, so that it blocks no reader."""
@@ -106,13 +108,16 @@ class Committer:
                 self._under_way = None
 
     async def _commit(self, prepared: _Prepared) -> None:
-        moved = self._positions_after(prepared.step, prepared.state_bytes)
-        by_input = {task.input: position for task, position in moved.items()}
-        ends = await self.writer.send([*prepared.batches, *lasting_copies(self.deployment, by_input)])
+        moved, logged = self._positions_after(prepared), self._changelog_partitions(prepared)
+        # The lasting copy is sent before the true ends are known. Even so, it tells a changelog that lacks the step.
+        least_ends = {each: self.changelog.ends[each.partition] + 1 for each in logged if self.changelog}
+        ends = await self.writer.send(
+            [*prepared.batches, *lasting_copies(self.deployment, _by_input(self._logging(moved, least_ends)))]
+        )
         await self._check_destinations(ends)
-        await self.writer.commit(self.deployment.application_id, offsets_of(by_input))
+        moved = self._logging(moved, {each: ends[each] for each in logged})
+        await self.writer.commit(self.deployment.application_id, offsets_of(_by_input(moved)))
         self.positions |= moved
-        self.committed_at = time.monotonic()
         if self.changelog:
             # The thread does this before any later step, which finds out if it failed.
             earlier, checkpoints = self._settling, self.changelog.checkpoints(ends)
@@ -125,15 +130,25 @@ class Committer:
         step.writes.update(checkpoints)
         self.dataflow.settle(step)
 
-    def _positions_after(self, step: Step, state_bytes: int) -> dict[Task, Position]:
+    def _positions_after(self, prepared: _Prepared) -> dict[Task, Position]:
         first = next(iter(self.positions))
         moved = {first: self.positions[first]}
-        for place, fields in step.positions.items():
-            task = self._tasks[place]
-            least_end = self.changelog.ends.get(place[1], 0) if self.changelog else 0
-            moved[task] = replace(self.positions[task], changelog_end=least_end, **fields)
-        moved[first] = moved[first].counting(step, state_bytes)
+        for place, fields in prepared.step.positions.items():
+            moved[self._tasks[place]] = replace(self.positions[self._tasks[place]], **fields)
+        moved[first] = moved[first].counting(prepared.step, prepared.state_bytes)
         return moved
+
+    def _changelog_partitions(self, prepared: _Prepared) -> set[TopicPartition]:
+        topic = self.changelog and self.changelog.topic
+        return {batch.partition for batch in prepared.batches if batch.partition.topic == topic}
+
+    def _logging(self, moved: dict[Task, Position], ends: dict[TopicPartition, int]) -> dict[Task, Position]:
+        """With each of the changelog's ends in the position of a task that has that partition's number."""
+        keepers = self._first_by_number | {task.input.partition: task for task in moved}
+        own = {keepers[partition.partition]: end for partition, end in ends.items()}
+        return moved | {
+            task: replace(moved.get(task) or self.positions[task], changelog_end=end) for task, end in own.items()
+        }
 
     async def _check_destinations(self, ends: dict[TopicPartition, int]) -> None:
         """Records go to a topic by its name, and a namesake takes them. Offsets that have risen speak against one."""
@@ -157,3 +172,7 @@ class Committer:
             batches += changelog_batches(self.changelog.topic, step.writes)
         state_bytes = self.changelog.store.size() if self.changelog else 0
         return _Prepared(step, batches, not self.dataflow.is_busy, state_bytes)
+
+
+def _by_input(positions: dict[Task, Position]) -> dict[TopicPartition, Position]:
+    return {task.input: position for task, position in positions.items()}

@@ -155,7 +155,9 @@ class Dataflow:
         step, self._step = self._step, Step()
         for node in (node for node in self._operators if isinstance(node.inputs[0], ExchangeNode)):
             channel, unfinished = node.channel, self._operators[node].unfinished
-            changed = self._marked[channel] ^ unfinished if channel in self._marked else self._placement.own_of(channel)
+            # What an earlier shard's positions say isn't known, so the first step sets them all.
+            is_first = channel not in self._marked
+            changed = self._placement.own_of(channel) if is_first else self._marked[channel] ^ unfinished
             for partition in changed:
                 step.positions[channel, partition]["unfinished"] = partition in unfinished
             self._marked[channel] = unfinished

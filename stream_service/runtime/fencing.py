@@ -18,7 +18,7 @@ from transform_core.errors import Unavailable
 _COMMAND = "a command"
 
 
-class Superseded(Unavailable):
+class Reassigned(Unavailable):
     """A later generation has the transform."""
 
 
@@ -31,7 +31,7 @@ async def open_shard(cluster: Cluster, catalog: Catalog, assignment: Assignment,
         # A later generation that fenced this id before it was opened is only seen here.
         now = await asyncio.to_thread(catalog.assignments.current, assignment.application_id)
         if now.generation != assignment.generation:
-            raise Superseded("the transform has moved to another worker meanwhile.", "Try again.")
+            raise Reassigned("the transform has moved to another worker meanwhile.", "Try again.")
         if now.unfenced:
             await asyncio.to_thread(catalog.assignments.replace, now, now.model_copy(update={"unfenced": ()}))
         yield writer

@@ -35,9 +35,9 @@ async def ends_of_reread(host: Host, deployment: Deployment, tasks: Sequence[Tas
     async with Cluster.open(host.connection) as cluster:
         # Until the old transform is fenced, it could write past the rows that we compare with.
         writers = [old for old in snapshot.deployments if old.transform.target.id == deployment.transform.target.id]
-        for old in writers[-2:-1]:
-            await fence_all(cluster, host.catalog, old)
-            await drain(cluster, old, host.stores)
+        if predecessor := writers[-2] if len(writers) > 1 else None:
+            await fence_all(cluster, host.catalog, predecessor)
+            await drain(cluster, predecessor, host.stores)
         earlier = [other for other in await tasks_of(cluster, deployment) if other.channel not in (MATERIALIZE, SINK)]
         async for _ in catch_up(cluster, deployment, earlier):
             await asyncio.sleep(_POLL_SECONDS)

@@ -161,6 +161,8 @@ class _Loop:
             self._dataflow.silence(task.input.partition for task in rebuilding)
         await backfill(self._cluster, self._plan, self._committer)
         await self._recover()
+        for channel in self._all_readers.keys() - self._readers.keys():
+            self._all_readers[channel].close()
         await self._retry(started)
         if rebuilding:
             await self._rebuild(rebuilding)
@@ -169,7 +171,7 @@ class _Loop:
             while time.monotonic() < chores_at:
                 await self._turn(self._readers, _SHORT_WAIT_MS if self._idle else _WAIT_MS)
             await self._purge()
-            if time.monotonic() - self._committer.committed_at > _RENEW_SECONDS:
+            if time.monotonic() - self._committer.renewed_at > _RENEW_SECONDS:
                 await self._committer.renew()
 
     async def _recover(self) -> None:

@@ -16,7 +16,7 @@ from stream_service.runtime.tasks import Task, start_of
 from stream_service.runtime.topic_checks import TopicFault
 from stream_service.runtime.ways_out import REPEATS, can_skip, start_again
 from stream_service.state.state import FORMAT_VERSION
-from transform_core.errors import Stopped
+from transform_core.errors import Stopped, Unavailable, WeirError
 from transform_core.formats.debezium import asks_for_a_setting, position_of
 from transform_core.formats.source_positions import UNKNOWN, Truncate
 
@@ -68,9 +68,12 @@ async def only_as_owner(
         raise
 
 
-async def out_of_range(cluster: Cluster, deployment: Deployment, task: Task, offset: int) -> Stopped:
+async def out_of_range(cluster: Cluster, deployment: Deployment, task: Task, offset: int) -> WeirError:
     topic, partition = task.input
+    await cluster.client.force_metadata_update()
     earliest = (await cluster.earliest([task.input]))[task.input]
+    if earliest <= offset <= (await cluster.written_ends([task.input]))[task.input]:
+        return Unavailable(f"a broker that no longer leads topic {topic}, partition {partition} answered for it.")
     if offset < earliest:
         what, way_out = "unread records have expired", f"{_SKIP.format(deployment.name)} Those before it are lost."
     else:

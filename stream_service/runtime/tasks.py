@@ -69,7 +69,9 @@ async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) 
         ends = await (cluster.ends if is_source else cluster.written_ends)(inputs)
         while own:
             positions = await positions_of(cluster, deployment, own)
-            left = sum(position.short_of(ends[task.input]) for task, position in positions.items())
+            short = {task: position.short_of(ends[task.input]) for task, position in positions.items()}
+            # Under a steady load, they may never all be without work at the same moment.
+            own, left = [task for task in own if short[task]], sum(short.values())
             if not left:
                 break
             most = max(most, left)

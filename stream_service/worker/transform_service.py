@@ -15,7 +15,7 @@ from stream_service.catalog.assignments import Assignment
 from stream_service.catalog.models import Deployment, Halt, State
 from stream_service.kafka.connection import describe
 from stream_service.planner.plan import Plan
-from stream_service.runtime.fencing import Superseded
+from stream_service.runtime.fencing import Reassigned
 from stream_service.runtime.host import Host
 from stream_service.runtime.lookups import Lookups
 from stream_service.runtime.secret_checks import check_secrets
@@ -91,7 +91,7 @@ class TransformService(Service):
         while self._running.get(name) is me:
             began = self.loop.time()
             try:
-                with suppress(Superseded):
+                with suppress(Reassigned):
                     await job(on_ready)
             except Paused as paused:
                 await self._halt("paused", paused.halt)

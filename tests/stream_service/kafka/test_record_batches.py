@@ -17,7 +17,7 @@ from transform_core.errors import Stopped
 
 
 def unpacked(data, position=0):
-    return [records for records, _ in unpack("t", {0: Fetched(position, data)}, {0: position})]
+    return [records for records, _ in unpack("t", {0: Fetched(position, data)}, {0: position}, 2**23)]
 
 
 def some_entries(random):
@@ -81,7 +81,7 @@ def test_each_partition_keeps_its_records_in_order(seed):
     assert found == expected
 
     parts = {partition: Fetched(0, written(own)) for partition, own in expected.items()}
-    [(records, _)] = unpack("t", parts, dict.fromkeys(parts, 0))
+    [(records, _)] = unpack("t", parts, dict.fromkeys(parts, 0), 2**23)
     assert list(zip(records.partitions, entries(records), strict=True)) == [(p, e) for p in parts for e in expected[p]]
 
 

@@ -15,7 +15,7 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.pack import pack
 from stream_service.kafka.records import Send
-from stream_service.runtime.fencing import Superseded, open_shard, take_over
+from stream_service.runtime.fencing import Reassigned, open_shard, take_over
 from tests.support.kafka import Kafka, fact, internal_topic
 from tests.support.pipeline import COPIED, HOT, NUMBERS, READINGS, numbered, partitioned
 from tests.support.waiting import status_of, until, until_status
@@ -146,7 +146,7 @@ async def test_a_shard_of_an_earlier_generation_can_neither_commit_nor_start(idl
             async with open_shard(cluster, catalog, first, "a") as early, take_over(cluster, catalog, deployment):
                 with pytest.raises(Unavailable, match="ProducerFenced"):
                     await send_a_row(early, Kafka(idle).topic("copied"))
-            with pytest.raises(Superseded):
+            with pytest.raises(Reassigned):
                 async with open_shard(cluster, catalog, first, "a"):
                     pass
 
@@ -166,3 +166,22 @@ async def test_a_worker_does_not_start_on_state_of_another_schema(idle):
     with pytest.raises(Refusals, match=r"has stored whole rows for normalize\.readings"):
         async with Worker(idle.settings):
             pass
+
+
+async def test_the_changelogs_end_is_noted_where_only_a_function_call_wrote(idle):
+    """Otherwise a changelog that has lost its last records would pass for whole."""
+    await idle.deploy(
+        sql=NUMBERS + "CREATE STREAM wide (PRIMARY KEY (n)) WITH (partitions = 4) AS SELECT n FROM numbers"
+    )
+    await idle.publish("numbers", numbered(40))
+    async with Worker(idle.settings):
+        await idle.wait()
+    kafka = Kafka(idle)
+    async with kafka.admin() as admin:
+        offsets = await admin.list_consumer_group_offsets(await fact(idle, "wide", "consumer group"))
+    noted = Counter()
+    for partition, offset in offsets.items():
+        noted |= Counter({partition.partition: json.loads(offset.metadata).get("changelog_end", 0)})
+    records = await kafka.records(await internal_topic(idle, "wide", "changelog"))
+    assert noted == {record.partition: record.offset + 1 for record in records}
+    assert len(noted) == 4
