@@ -23,7 +23,7 @@ _METRICS = {
     "weir_last_success_timestamp_seconds": ("batch", "last_success", "When the last good run ended"),
     "weir_last_run_rejected_rows": ("batch", "problems", "Rows that the last run's targets rejected"),
 }
-_STATES = ("active", "rebuilding", "running", "paused", "retrying", "stopped", "failed", "interrupted")
+_STATES = ("active", "rebuilding", "migrating", "running", "paused", "retrying", "stopped", "failed", "interrupted")
 
 
 def exposition(status: Status) -> bytes:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, TypedDict
 
 from pydantic import AliasChoices, Field
 
 from batch.plan import BatchTransform, Footprint
 from batch.stores.claims import Claim
-from stream_service.planner.channels import CHANGELOG, MATERIALIZE, SINK, TARGET, source_channel
+from stream_service.planner.channels import CHANGELOG, MATERIALIZE, OLD_MATERIALIZE, SINK, TARGET, source_channel
 from stream_service.planner.plan import Plan
 from stream_service.planner.planner import plan_transform
 from stream_service.state.state import FORMAT_VERSION
@@ -100,6 +101,8 @@ class Deployment(Frozen):
     # By id.
     operators: dict[str, StoredOperator] = Field(default_factory=dict)
     state_format: int = FORMAT_VERSION
+    # Internal topics that it doesn't run on: while it migrates the new ones, and after that the old, which then go.
+    spare_topics: tuple[str, ...] = ()
     # Whether it began by writing only its differences from the rows that its target held.
     rebuilds: bool = False
     # By task: where to begin.
@@ -155,6 +158,11 @@ class Deployment(Frozen):
         return self.state_format > 1
 
     @property
+    def is_migrating(self) -> bool:
+        """Whether its state is on the way to new topics. The positions in the old ones then move with that."""
+        return bool(self.spare_topics) and not self.is_migrated
+
+    @property
     def state_partitions(self) -> int:
         return max((self.partitions[channel] for channel in self.stateful), default=0)
 
@@ -167,12 +175,15 @@ class Deployment(Frozen):
         """By topic, its partition count."""
         if self.is_migrated:
             return {self.topic(CHANGELOG): self.state_partitions} if self.stateful else {}
-        names = {channel: ".".join(map(topic_safe, channel.split(".", 1))) for channel in self.stateful}
-        return {f"{self.application_id}.state.{name}": self.partitions[channel] for channel, name in names.items()}
+        return {self.old_changelog(channel): self.partitions[channel] for channel in self.stateful}
+
+    def old_changelog(self, channel: str) -> str:
+        """Until it is migrated, each stateful channel has one."""
+        return f"{self.application_id}.state.{'.'.join(map(topic_safe, channel.split('.', 1)))}"
 
     def plan(self) -> Plan:
         """With the operators that it was deployed with."""
-        plan = plan_transform(recompile(self.transform), not {MATERIALIZE, "candidates"}.isdisjoint(self.partitions))
+        plan = plan_transform(recompile(self.transform), not {MATERIALIZE, OLD_MATERIALIZE}.isdisjoint(self.partitions))
         stored = {name: operator.state_schema for name, operator in self.operators.items()}
         if self.is_migrated and plan.schemas != stored:
             name = min(name for name in stored | plan.schemas if stored.get(name) != plan.schemas.get(name))
@@ -184,6 +195,19 @@ class Deployment(Frozen):
     def transactional_id(self, task: str) -> str:
         """For a task that is no part of a shard."""
         return f"{self.application_id}.{task}"
+
+
+class Layout(TypedDict):
+    """The fields of a deployment that its plan decides."""
+
+    partitions: dict[str, int]
+    stateful: tuple[str, ...]
+    operators: dict[str, StoredOperator]
+
+
+def layout_of(plan: Plan, partitions: Mapping[str, int]) -> Layout:
+    """Given each stream's partition count, by id."""
+    return Layout(partitions=plan.partitions(partitions), stateful=plan.stateful, operators=operators_of(plan))
 
 
 def operators_of(plan: Plan) -> dict[str, StoredOperator]:

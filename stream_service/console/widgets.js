@@ -14,7 +14,7 @@ const ICONS = {
 };
 const TONES = {
   good: ["active", "succeeded", "done"],
-  busy: ["running", "rebuilding"],
+  busy: ["running", "rebuilding", "migrating"],
   warn: ["paused", "retrying", "cancelled", "interrupted"],
   bad: ["stopped", "failed"],
 };

@@ -20,7 +20,7 @@ from stream_service.catalog.models import (
     StoredStream,
     channel_of,
     footprint_of,
-    operators_of,
+    layout_of,
     task_name,
     topic_safe,
 )
@@ -33,7 +33,7 @@ from stream_service.kafka.cluster import Cluster, Topic
 from stream_service.kafka.protocol import Config
 from stream_service.planner.channels import PROBLEMS, TARGET, source_channel
 from stream_service.planner.planner import plan_transform
-from stream_service.runtime.fencing import fence_all
+from stream_service.runtime.fencing import fence_all, leave_tasks_to_fence
 from stream_service.runtime.table_sink import drain
 from stream_service.runtime.topics import all_topics, internal_topics, stream_config
 from stream_service.settings import Settings
@@ -86,6 +86,8 @@ async def apply(
         streams = await _streams(changes, stored, topics)
         counts = {name: topics.found[each.stream.topic].partitions for name, each in stored.items()}
         deployments = [await _deployment(new, how, counts, topics) for new in changes.transforms]
+        for old in (old for old in retired if old.handed_over and not old.is_migrated):
+            await leave_tasks_to_fence(cluster, catalog, old)
         for topic, retention in retentions.items():
             await cluster.configure(topic, {"retention.ms": retention})
         await asyncio.to_thread(catalog.commit, snapshot, [*more, *streams, *retired, *deployments])
@@ -155,9 +157,7 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
         transform=transform,
         footprint=footprint_of(plan.compiled),
         application_id=resumed.application_id if resumed else f"{topics.prefix}{topic_safe(transform.id)}.{identity}",
-        partitions=plan.partitions(counts),
-        stateful=plan.stateful,
-        operators=operators_of(plan),
+        **layout_of(plan, counts),
         scale=old.scale if old else None,
         rebuilds=rebuilds,
         other_spaces=resumed.other_spaces if resumed else frozenset(),

@@ -27,6 +27,8 @@ async def halt(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
     if state == "retired" or deployment.state == "active":
         await asyncio.to_thread(catalog.update, deployment.id, lambda old: old.model_copy(update={"state": state}))
     if cluster:
+        # Its migration may have given it other topics meanwhile.
+        deployment = next((each for each in catalog.snapshot().deployments if each.id == deployment.id), deployment)
         await fence_all(cluster, catalog, deployment)
         await drain(cluster, deployment, stores)
         if state == "retired":
@@ -72,7 +74,7 @@ async def drop(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
     await asyncio.to_thread(catalog.commit, snapshot, heirs, [stored, *writers])
     continued = {deployment.application_id for deployment in catalog.snapshot().deployments}
     ended = [old for old in writers if old.application_id not in continued]
-    topics = {topic for old in ended for topic in internal_topics(old)}
+    topics = {topic for old in ended for topic in (*internal_topics(old), *old.spare_topics)}
     if isinstance(stored, StoredStream):
         topics.update([stored.stream.topic] * removes, filter(None, [stored.claim]))
     else:
@@ -92,7 +94,7 @@ def set_batch_state(catalog: Catalog, name: str, state: State) -> None:
 async def clear_away(cluster: Cluster, retired: Deployment) -> None:
     """Its problem records and position stay until its target is dropped, and so does what a successor resumes."""
     kept = {retired.topic(channel) for channel in (PROBLEMS, POSITIONS, SINK)}
-    await cluster.delete([topic for topic in internal_topics(retired) if topic not in kept])
+    await cluster.delete([topic for topic in (*internal_topics(retired), *retired.spare_topics) if topic not in kept])
 
 
 async def _is_weirs_alone(stored: StoredStream, cluster: Cluster, catalog: Catalog) -> bool:

@@ -28,3 +28,5 @@ def is_exchange(channel: str) -> bool:
 
 
 MATERIALIZE = exchange_channel("materialize")
+# Its name in a deployment that isn't migrated yet.
+OLD_MATERIALIZE = "candidates"

@@ -101,14 +101,15 @@ async def _facts(deployment: Deployment, catalog: Catalog, cluster: Cluster | No
         "deployed": f"{deployment.deployed_at:%Y-%m-%dT%H:%M:%SZ}",
         "consumer group": deployment.application_id,
         "problem topic": deployment.topic(PROBLEMS),
-        "plan": operator_tree(deployment.plan(), progress),
+        "plan": operator_tree(deployment.plan(), progress if deployment.is_migrated else None),
         "scale": deployment.scale or "auto",
         "shards": [f"{worker}: {len(assignment.partitions_of(worker))} partition(s)" for worker in workers],
         "looks up": [each.name for each in deployment.transform.lookups],
     }
     if progress is not None:
         facts["positions"] = [f"{p.place}: offset {p.position.offset:,}, lag {p.lag:,}" for p in progress]
-        if deployment.stateful:
+        # Its rows are counted as it migrates.
+        if deployment.stateful and deployment.is_migrated:
             facts["state rows"] = sum(sum(p.position.held.values()) for p in progress)
             facts["state bytes"] = sum(p.position.state_bytes for p in progress)
         if timed := timed_tasks(deployment, progress):

@@ -58,7 +58,9 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
             await check_ids(cluster, deployment, catalog)
             await check_policies(cluster, deployment)
         except (TopicFault, Unavailable) as error:
-            noticed[deployment.id] = " ".join(str(error).split())
+            # A migration that has just ended takes the old topics away.
+            if deployment in catalog.snapshot().deployments:
+                noticed[deployment.id] = " ".join(str(error).split())
 
     try:
         address = Connection.find(settings).address
@@ -99,6 +101,8 @@ def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progr
         row |= counts | {"problems": counts["problems"] - dealt_with, "problems_ever": counts["problems"]}
         if deployment.state == "active" and not trouble and any(task.position.rebuilding for task in progress):
             row["state"] = "rebuilding"
+        if deployment.state == "active" and not trouble and deployment.is_migrating:
+            row["state"] = "migrating"
         if timed := timed_tasks(deployment, progress):
             slowest = min(timed, key=lambda task: NEVER if task.position.watermark is None else task.position.watermark)
             row |= {"watermark": instant(slowest.position.watermark), "waits_for": slowest.place}

@@ -28,7 +28,7 @@ async def wait_for(
     progress: OnProgress,
 ) -> None:
     for deployment in _upstream(catalog.snapshot(), stream_ids):
-        steps = catch_up(cluster, deployment, await tasks_of(cluster, deployment))
+        steps = _catch_up(cluster, catalog, deployment)
         try:
             await attend(deployment, steps, catalog, timeout, progress)
         except (Stopped, Unavailable):
@@ -36,6 +36,24 @@ async def wait_for(
                 raise
             # Its reason may quote a record.
             raise Stopped("a transform upstream, in another data space, isn't catching up.") from None
+
+
+async def _catch_up(cluster: Cluster, catalog: Catalog, deployment: Deployment) -> AsyncIterator[float]:
+    """A migration gives it other tasks, and then those are the ones to wait for."""
+
+    def current() -> Deployment:
+        return next((each for each in catalog.snapshot().deployments if each.id == deployment.id), deployment)
+
+    if not (old := current()).spare_topics:
+        async for done in catch_up(cluster, old, await tasks_of(cluster, old)):
+            if current().spare_topics:
+                break
+            yield done
+    while (now := current()).is_migrating:
+        yield 0
+    if now.spare_topics:
+        async for done in catch_up(cluster, now, await tasks_of(cluster, now)):
+            yield done
 
 
 def _upstream(snapshot: Snapshot, stream_ids: Iterable[str]) -> list[Deployment]:

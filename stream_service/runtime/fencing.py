@@ -44,7 +44,7 @@ async def take_over(cluster: Cluster, catalog: Catalog, deployment: Deployment) 
         old = await asyncio.to_thread(catalog.assignments.current, deployment.application_id)
         if await asyncio.to_thread(catalog.assignments.replace, old, own := old.followed_by((_COMMAND,))):
             break
-    await _fence_tasks(cluster, deployment)
+    await fence_tasks(cluster, deployment)
     async with open_shard(cluster, catalog, own, _COMMAND) as writer:
         yield writer
 
@@ -54,10 +54,22 @@ async def fence_all(cluster: Cluster, catalog: Catalog, deployment: Deployment) 
     assignment = await asyncio.to_thread(catalog.assignments.current, deployment.application_id)
     for transactional_id in (*assignment.unfenced, *assignment.transactional_ids):
         await fence(cluster, transactional_id)
-    await _fence_tasks(cluster, deployment)
+    await fence_tasks(cluster, deployment)
 
 
-async def _fence_tasks(cluster: Cluster, deployment: Deployment) -> None:
+async def leave_tasks_to_fence(cluster: Cluster, catalog: Catalog, unmigrated: Deployment) -> None:
+    """For a successor that takes its position: no shard of that starts before it has fenced these tasks."""
+    tasks = (task for task in await tasks_of(cluster, unmigrated) if task.channel != SINK)
+    ids = [unmigrated.transactional_id(task.name) for task in tasks]
+    while True:
+        old = await asyncio.to_thread(catalog.assignments.current, unmigrated.application_id)
+        new = old.followed_by(old.owners)
+        new = new.model_copy(update={"unfenced": (*new.unfenced, *ids)})
+        if await asyncio.to_thread(catalog.assignments.replace, old, new):
+            return
+
+
+async def fence_tasks(cluster: Cluster, deployment: Deployment) -> None:
     """Those with an id of their own: the one that writes a table and, until its state is migrated, every task."""
     for task in await tasks_of(cluster, deployment):
         if task.channel == SINK or not deployment.is_migrated:

@@ -9,7 +9,7 @@ from aiokafka.structs import TopicPartition
 
 from stream_service.catalog.models import Deployment, task_name
 from stream_service.kafka.cluster import Cluster
-from stream_service.planner.channels import MATERIALIZE, source_channel
+from stream_service.planner.channels import MATERIALIZE, OLD_MATERIALIZE, source_channel
 from stream_service.runtime.positions import Position, read_positions
 
 
@@ -53,9 +53,8 @@ async def tasks_of(cluster: Cluster, deployment: Deployment) -> list[Task]:
 
 
 def start_of(deployment: Deployment, task: Task) -> Position:
-    return Position(
-        offset=deployment.starts.get(task.name, 0), rebuilding=deployment.rebuilds and task.channel == MATERIALIZE
-    )
+    rebuilding = deployment.rebuilds and task.channel in (MATERIALIZE, OLD_MATERIALIZE)
+    return Position(offset=deployment.starts.get(task.name, 0), rebuilding=rebuilding)
 
 
 async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> AsyncIterator[float]:

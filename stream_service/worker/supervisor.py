@@ -19,6 +19,7 @@ from stream_service.catalog.tables import VERSION
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.runtime.host import Host, Resources
+from stream_service.runtime.migration.leftovers import delete_leftovers
 from stream_service.worker.assignment import balanced_owners
 from stream_service.worker.transform_service import TransformService
 
@@ -47,6 +48,7 @@ class Supervisor(Service):
         self._transforms: dict[str, TransformService] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._decided_on: object = None
+        self._swept_after_migration: set[str] = set()
 
     async def heartbeat(self) -> None:
         troubles = {name: why for name, service in self._transforms.items() if (why := service.trouble)}
@@ -60,12 +62,16 @@ class Supervisor(Service):
             self._partitions = await cluster.partitions(s.topic for d in deployments for s in d.transform.sources)
 
     async def sweep(self) -> None:
-        """Deletes the local state of transforms that have been retired."""
+        """Deletes the local state of transforms that have been retired, and what a migration has left behind."""
         folders = list(self._state_folder.glob("*"))
-        live = {deployment.id for deployment in (await asyncio.to_thread(self._catalog.snapshot)).live.values()}
+        live = {each.id: each for each in (await asyncio.to_thread(self._catalog.snapshot)).live.values()}
         for folder in folders:
             if folder.name not in live and folder.name not in self._transforms and not self._stopping:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        for name, deployment in live.items():
+            if deployment.is_migrated and deployment.spare_topics and name not in self._swept_after_migration:
+                await delete_leftovers(self.connection, deployment, self._state_folder / name)
+                self._swept_after_migration.add(name)
 
     async def reconcile(self) -> None:
         snapshot, assignments = await asyncio.to_thread(self._read_and_reassign)
@@ -90,7 +96,8 @@ class Supervisor(Service):
             for deployment in _active(snapshot).values():
                 name = deployment.application_id
                 old = assignments.get(name) or Assignment(application_id=name)
-                owners = balanced_owners(old, workers, self._partition_count(deployment, old), deployment.scale)
+                most_shards = deployment.scale if deployment.is_migrated else 1
+                owners = balanced_owners(old, workers, self._partition_count(deployment, old), most_shards)
                 if owners != old.owners and self._catalog.assignments.replace(old, new := old.followed_by(owners)):
                     assignments[name] = new
             self._decided_on = facts if workers == self.peers else None

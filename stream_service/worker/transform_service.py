@@ -18,6 +18,7 @@ from stream_service.planner.plan import Plan
 from stream_service.runtime.fencing import Superseded
 from stream_service.runtime.host import Host
 from stream_service.runtime.lookups import Lookups
+from stream_service.runtime.migration.migrate import migrate
 from stream_service.runtime.secret_checks import check_secrets
 from stream_service.runtime.shard import run_shard
 from stream_service.runtime.stop_conditions import Paused
@@ -31,7 +32,7 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.1, 5.0
 # A shard that is fenced once, as when its work moves, isn't in trouble yet.
 _FAILURES_TO_REPORT = 2
 _EXPECTED = (WeirError, KafkaError, TimeoutError, OSError)
-_SHARD, _SINK = "its shard", "the copy to its table"
+_SHARD, _SINK, _MIGRATION = "its shard", "the copy to its table", "its migration"
 
 # It calls what it is given once it is up and running.
 Job = Callable[[Callable[[], None]], Awaitable[None]]
@@ -58,11 +59,7 @@ class TransformService(Service):
         is_new, self._assignment = assignment.generation != self._assignment.generation, assignment
         if is_new:
             self._end_all()
-            own, jobs = assignment.partitions_of(self.host.worker), dict[str, Job]()
-            if own:
-                jobs[_SHARD] = self._run_shard
-            if 0 in own and self.deployment.transform.table:
-                jobs[_SINK] = partial(keep_copying, self.host, self.deployment)
+            jobs = self._jobs(assignment)
             self._running = {name: asyncio.create_task(self._keep_running(name, job)) for name, job in jobs.items()}
         self._assigned.set()
 
@@ -70,6 +67,18 @@ class TransformService(Service):
         self._end_all()
         await asyncio.gather(*self._ending, return_exceptions=True)
         await asyncio.to_thread(self.host.thread.shutdown)
+
+    def _jobs(self, assignment: Assignment) -> dict[str, Job]:
+        host, deployment = self.host, self.deployment
+        if not deployment.is_migrated:
+            is_only_shard = assignment.workers == [host.worker]
+            return {_MIGRATION: partial(migrate, host, deployment, assignment)} if is_only_shard else {}
+        own, jobs = assignment.partitions_of(host.worker), dict[str, Job]()
+        if own:
+            jobs[_SHARD] = self._run_shard
+        if 0 in own and deployment.transform.table:
+            jobs[_SINK] = partial(keep_copying, host, deployment)
+        return jobs
 
     def _end_all(self) -> None:
         for running in self._running.values():

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 import sysconfig
@@ -33,3 +34,17 @@ def released_python():
     version, file = subprocess.check_output(asking, text=True).strip().split(" ", 1)
     assert (version, Path(file).is_relative_to(home)) == ("1", True)
     return python
+
+
+@pytest.fixture(scope="session")
+def released_engine(released_python):
+    """Calls a function of `released_engine.py`, by name."""
+    command = [released_python, "-P", Path(__file__).with_name("released_engine.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+
+        def call(name, *arguments):
+            pickle.dump((name, arguments), process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+
+        yield call
