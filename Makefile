@@ -14,7 +14,7 @@ test: $(INSTALLED) java postgresql chromium
 
 .PHONY: with-broker without-broker
 with-broker:
-	$(BIN)/pytest --quiet -m broker
+	$(BIN)/pytest --quiet -m "broker and not upgrade"
 without-broker:
 	$(BIN)/pytest --quiet -m "not broker and not upgrade"
 

@@ -4,6 +4,7 @@ import asyncio
 import sys
 
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
+from stream_service.worker.allocator import keep_freed_memory
 
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
@@ -11,7 +12,6 @@ from stream_service.kafka.pack import pack
 from stream_service.kafka.reader import PartitionReader
 from stream_service.kafka.records import Send, TopicLimits
 from stream_service.kafka.writer import Writer
-from stream_service.worker.allocator import keep_freed_memory
 
 
 async def main(_: str, address: str, run: str, source: str) -> None:

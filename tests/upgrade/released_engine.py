@@ -5,15 +5,15 @@ import sys
 from collections import defaultdict
 from random import Random
 
-from stream_service.deploy.project import Context, read_project
 from stream_service.streaming.intake import Intake
 from stream_service.streaming.join import chunk
 from stream_service.streaming.plan import plan_transform
 from stream_service.streaming.records import TARGET, Records, Surroundings, entries
 from stream_service.streaming.state.state import State
 from stream_service.streaming.state.stores import MemoryStore
-from transform_core.errors import Refused
 from transform_core.join_programs import JoinPrograms
+
+from stream_service.deploy.project import Context, read_project
 from transform_core.syntax.source import Source
 
 # Some time in 2023, in milliseconds, and before the clock of the run that follows.
@@ -88,11 +88,8 @@ def run(statements, materializes, partitions, chunk_bytes, rounds, seed):
 
 
 def kept_columns(statements):
-    """By side, the names of the columns that the join stores. None if the statement is refused."""
-    try:
-        (compiled,) = project_of(statements).transforms.values()
-    except Refused:
-        return None
+    """By side, the names of the columns that the join stores."""
+    (compiled,) = project_of(statements).transforms.values()
     return [[slot.name for slot in side.slots] for side in JoinPrograms(compiled.plan, compiled.join).sides]
 
 

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from random import Random
 
+import pyarrow as pa
 import pytest
 
 from stream_service.kafka.records import Records
@@ -13,6 +14,7 @@ from stream_service.runtime.migration import converter as converting
 from stream_service.runtime.migration.channels import converters_for
 from stream_service.runtime.migration.converter import ExchangeConverter
 from stream_service.runtime.migration.join import JOIN, bookmark_in
+from stream_service.runtime.migration.join_rows import JoinRows
 from stream_service.runtime.positions import Position
 from stream_service.state.stores import MemoryStore
 from tests.stream_service.operators import test_chunks as chunks
@@ -22,6 +24,8 @@ from tests.stream_service.operators import test_windows as windows
 from tests.support.crashing_simulation import Crashing, append
 from tests.support.histories import History, contents, declare, judge, log_of, reasons, seeds
 from tests.support.running import project_of
+from transform_core.errors import StateLost
+from transform_core.sql.join_programs import JoinPrograms
 
 pytestmark = pytest.mark.upgrade
 
@@ -223,6 +227,40 @@ def test_colliding_rows_take_over_in_their_order_and_are_reported_once(upgrade, 
         rig.publish("l", [b'{"$delete":{"id":%d}}' % id_])
         rig.settle()
     assert (contents(rig, "o"), len(upgrade.reasons), rig.problems) == (Counter(), 5, [])
+
+
+PAIRS = "l a LEFT JOIN r b ON a.k = b.k"
+UNION = "SELECT x, y, 'a' AS n, av FROM p UNION SELECT x, y, {}, bv FROM p"
+BOTH = f"WITH p AS (SELECT a.id AS x, b.id AS y, a.v AS av, b.v AS bv, a.tags FROM {PAIRS})"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT a.id AS x, b.id AS y FROM {PAIRS} AND a.v < b.v WHERE a.j > 0",
+        f"SELECT x, y FROM (SELECT a.id AS x, b.id AS y, a.v > 0 AS safe, 6 // b.j AS risky FROM {PAIRS})",
+        f"SELECT x, y FROM (SELECT a.id AS x, b.id AS y, TRY(6 // b.j) AS z, CAST(a.v AS BIGINT) AS w FROM {PAIRS})",
+        "SELECT a.id AS x, b.id AS y, k FROM l a FULL JOIN r b USING (k, j)",
+        "SELECT a.id AS x, b.id AS y FROM l a JOIN r b ON a.k = b.k AND b.j > 0 WHERE a.v = b.v + 1",
+        f"{BOTH} SELECT x, y FROM p, UNNEST(tags) AS u(t) WHERE t = 1",
+        f"{BOTH} SELECT x, y FROM ({UNION.format(repr('b'))})",
+        f"{BOTH} SELECT x, y FROM ({UNION.format(repr('a'))})",
+    ],
+)
+def test_a_join_keeps_the_columns_that_it_kept(released_engine, query):
+    """Their names weren't stored. A compiler that prunes otherwise must tell the migration which they were."""
+    statements = [declare("l", False), declare("r", False), f"CREATE STREAM o (PRIMARY KEY (x, y)) AS {query}"]
+    (compiled,) = project_of(*statements).transforms.values()
+    kept = [[slot.name for slot in side.slots] for side in JoinPrograms(compiled.join, [compiled.plan]).sides]
+    assert kept == released_engine("kept_columns", statements)
+
+
+@pytest.mark.parametrize(("row", "words"), [(b'{"0":1,"1":2}', "kept 2 column"), (b'{"0":"one"}', "doesn't fit")])
+def test_a_stored_row_that_the_statement_would_misread_is_refused(row, words):
+    query = "CREATE STREAM o AS SELECT a.id FROM l a JOIN r b ON a.k = b.k"
+    (compiled,) = project_of(declare("l", False), declare("r", False), query).transforms.values()
+    with pytest.raises(StateLost, match=words):
+        JoinRows(compiled).values(pa.array([b'L{"0":1}\0']), pa.array([row]))
 
 
 VALUES = {

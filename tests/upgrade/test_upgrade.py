@@ -1,9 +1,7 @@
 """What the released Weir stored goes on under this one, with nothing lost or doubled."""
 
 import asyncio
-import json
 import signal
-import subprocess
 from collections import Counter
 from itertools import pairwise
 
@@ -15,8 +13,8 @@ from stream_service.kafka.local import processes
 from stream_service.testing.live import WAIT_SECONDS
 from tests.support.advice import follow
 from tests.support.kafka import Kafka, fact
-from tests.support.serve import environment
 from tests.support.waiting import until, until_state
+from tests.upgrade.released import Released
 from tests.upgrade.shop import KINDS, RATES, TRANSFORMS, Shop, write_files
 
 pytestmark = pytest.mark.upgrade
@@ -24,29 +22,11 @@ pytestmark = pytest.mark.upgrade
 STREAMING = [name for name in TRANSFORMS if name != "totals"]
 
 
-class Released:
-    """The released Weir, with its local broker, after it has deployed and run the shop."""
-
-    def __init__(self, python, workspace, serve):
-        self._python, self._serve, self.workspace = python, serve, workspace
-        self.files = write_files(workspace.settings.home.parent / "sql")
-
-    def serve(self, **options):
-        return self._serve(self.workspace.settings, python=self._python, **options)
-
-    async def weir(self, *words, rows=()):
-        ran = await asyncio.to_thread(
-            subprocess.run,
-            [self._python, "-P", "-m", "stream_service.cli", *words],
-            env=environment(self.workspace.settings),
-            input="\n".join(map(json.dumps, rows)),
-            capture_output=True,
-            text=True,
-        )
-        assert ran.returncode == 0, ran.stderr
-        return ran.stdout
+class ReleasedShop(Released):
+    """With its local broker, after it has deployed and run the shop."""
 
     async def start(self):
+        self.files = write_files(self.workspace.settings.home.parent / "sql")
         self.worker = await self.serve().ready()
         self.kafka = Kafka(self.workspace, self.worker.kafka)
         self.shop = Shop(self.kafka)
@@ -65,7 +45,7 @@ class Released:
 @pytest.fixture
 async def released(released_python, tmp_path, serve):
     async with Workspace(Settings(tmp_path / "home"), timeout=WAIT_SECONDS) as workspace:
-        yield await Released(released_python, workspace, serve).start()
+        yield await ReleasedShop(released_python, workspace, serve).start()
 
 
 async def expire_what_was_read(kafka, workspace):
