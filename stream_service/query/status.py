@@ -59,7 +59,7 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
             await check_policies(cluster, deployment)
         except (TopicFault, Unavailable) as error:
             # A migration that has just ended takes the old topics away.
-            if deployment in catalog.snapshot().deployments:
+            if catalog.snapshot().has(deployment):
                 noticed[deployment.id] = " ".join(str(error).split())
 
     try:

@@ -44,14 +44,18 @@ async def _catch_up(cluster: Cluster, catalog: Catalog, deployment: Deployment) 
     def current() -> Deployment:
         return next((each for each in catalog.snapshot().deployments if each.id == deployment.id), deployment)
 
-    if not (old := current()).spare_topics:
-        async for done in catch_up(cluster, old, await tasks_of(cluster, old)):
-            if current().spare_topics:
+    def has_begun_to_migrate() -> bool:
+        return (now := current()).is_migrating or now.is_migrated
+
+    # A worker of an earlier Weir may still be running it.
+    if not has_begun_to_migrate():
+        async for done in catch_up(cluster, deployment, await tasks_of(cluster, deployment)):
+            if has_begun_to_migrate():
                 break
             yield done
     while (now := current()).is_migrating:
         yield 0
-    if now.spare_topics:
+    if now.is_migrated:
         async for done in catch_up(cluster, now, await tasks_of(cluster, now)):
             yield done
 

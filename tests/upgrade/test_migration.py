@@ -11,9 +11,10 @@ from itertools import pairwise
 import pytest
 
 from stream_service import Settings, Workspace
+from stream_service.kafka.writer import Writer
 from stream_service.runtime.migration.transfer import Transfer
 from stream_service.testing.live import WAIT_SECONDS
-from stream_service.worker import Worker
+from stream_service.worker import Worker, transform_service
 from tests.support.advice import follow
 from tests.support.histories import judge
 from tests.support.kafka import Kafka, fact
@@ -93,6 +94,31 @@ async def site(released_python, weir_kafka, tmp_path, serve):
         yield Site(released_python, workspace, serve)
 
 
+async def fail_at_every_commit(workspace):
+    """Runs a migration up to the switch. Each commit that moves a position fails once before it is made, and after."""
+    commit, run, failed, is_done = Writer.commit, Transfer.run, set(), asyncio.Event()
+
+    async def failing_commit(self, group="", offsets=None):
+        if offsets and (moved := frozenset(offsets.items())) not in failed:
+            failed.add(moved)
+            raise TimeoutError
+        await commit(self, group, offsets)
+        if offsets:
+            raise TimeoutError
+
+    async def run_and_stay(*arguments):
+        await run(*arguments)
+        is_done.set()
+        await asyncio.Future()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Writer, "commit", failing_commit)
+        patch.setattr(Transfer, "run", run_and_stay)
+        patch.setattr(transform_service, "_LONGEST_DELAY", 0)
+        async with Worker(workspace.settings):
+            await until(is_done.is_set)
+
+
 async def test_a_hot_key_in_mid_chunk_and_kills_during_the_migration(site, serve):
     workspace = site.workspace
     await site.deploy({"pairs": (BY_PAIR, PAIRS)})
@@ -107,9 +133,10 @@ async def test_a_hot_key_in_mid_chunk_and_kills_during_the_migration(site, serve
     assert await site.kafka.records("pairs") == []
     before = await status_of(workspace, "pairs")
 
-    for crash in (("after", 5), ("before", 4)):
-        assert await serve(workspace.settings, crash=crash).exited() == -signal.SIGKILL
-        assert (await status_of(workspace, "pairs"))["state"] == "migrating"
+    assert await serve(workspace.settings, crash=("before", 4)).exited() == -signal.SIGKILL
+    assert (await status_of(workspace, "pairs"))["state"] == "migrating"
+    await fail_at_every_commit(workspace)
+    assert (await status_of(workspace, "pairs"))["state"] == "migrating"
     await asyncio.gather(*(serve(workspace.settings).ready() for _ in range(2)))
     await site.check("pairs")
     log = await site.kafka.log("pairs")
