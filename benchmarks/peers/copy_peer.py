@@ -1,31 +1,32 @@
-"""The ceiling: Weir's own Kafka code copies a topic exactly once, and looks at no record."""
+"""The ceiling: Weir's own Kafka code copies a topic exactly once, and looks at no record.
+
+No other part of the benchmarks uses Weir's reader or writer.
+"""
 
 import asyncio
 import sys
+from contextlib import AsyncExitStack
 
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
-from stream_service.worker.allocator import keep_freed_memory
 
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.kafka.pack import pack
-from stream_service.kafka.reader import PartitionReader
 from stream_service.kafka.records import Send, TopicLimits
+from stream_service.kafka.reader import Reader
 from stream_service.kafka.writer import Writer
+from stream_service.worker.process import keep_freed_memory
 
 
-async def main(_: str, address: str, run: str, source: str) -> None:
-    connection, partition = Connection(address), TopicPartition(f"{run}_{source}", 0)
-    async with Cluster.open(connection) as cluster, Writer.open(connection, run) as writer:
-        reader = PartitionReader(cluster, partition, 0)
-        reading = asyncio.create_task(reader.read(1000))
+async def main(_: str, address: str, run: str, source: str, partitions: str) -> None:
+    async with Cluster.open(Connection(address)) as cluster, Writer.open(cluster, run) as writer:
+        reader = Reader(cluster, f"{run}_{source}", dict.fromkeys(range(int(partitions)), 0))
         while True:
-            records, reading = await reading, asyncio.create_task(reader.read(1000))
-            if len(records):
-                send = Send("", 0, records.keys, records.values, records.timestamps)
-                await writer.begin()
+            if len(records := await reader.read(1000)):
+                send = Send("", records.partitions, records.keys, records.values, records.timestamps)
                 await writer.send(pack(f"{run}_out", send, TopicLimits().record_bytes))
-                await writer.commit(run, {partition: OffsetAndMetadata(records.end, "")})
+                ends = {TopicPartition(reader.topic, p): OffsetAndMetadata(end, "") for p, end in records.ends.items()}
+                await writer.commit(run, ends)
 
 
 keep_freed_memory()
