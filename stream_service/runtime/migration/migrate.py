@@ -59,7 +59,7 @@ async def migrate(host: Host, old: Deployment, assignment: Assignment, on_ready:
             await check_ids(cluster, old, catalog)
         if exchanges := [task.name for task in tasks_for(new, {}) if is_exchange(task.channel)]:
             await asyncio.to_thread(catalog.mark_started, old.application_id, dict.fromkeys(exchanges, 0))
-        await asyncio.to_thread(catalog.update, old.id, lambda now: new if now == old else now)
+        await _replace(catalog, old, new)
 
 
 async def _migrated(cluster: Cluster, old: Deployment, plan: Plan) -> Deployment:
@@ -78,17 +78,19 @@ async def _migrated(cluster: Cluster, old: Deployment, plan: Plan) -> Deployment
 async def _add_topics(cluster: Cluster, catalog: Catalog, old: Deployment, new: Deployment) -> None:
     """Nothing is written to them until the catalog has their ids."""
     wanted = {topic: settings for topic, settings in internal_topics(new).items() if topic not in old.topic_ids}
-
-    def noting(now: Deployment) -> Deployment:
-        update = {"topic_ids": old.topic_ids | ids, "spare_topics": tuple(wanted)}
-        return now.model_copy(update=update) if now == old else now
-
     try:
         found = await cluster.topics(wanted)
         ids = {topic: (found.get(topic) or await cluster.create(topic, *wanted[topic])).id for topic in wanted}
-        await asyncio.to_thread(catalog.update, old.id, noting)
+        update = {"topic_ids": old.topic_ids | ids, "spare_topics": tuple(wanted)}
+        await _replace(catalog, old, old.model_copy(update=update))
     finally:
         # Whoever retired it meanwhile may not have known of them.
         live = (await asyncio.to_thread(catalog.snapshot)).live.values()
         if all(each.application_id != old.application_id for each in live):
             await cluster.delete(list(wanted))
+
+
+async def _replace(catalog: Catalog, old: Deployment, new: Deployment) -> None:
+    """Unless it has changed meanwhile. It waits for a deploy under way, which the change would otherwise refuse."""
+    async with catalog.lock():
+        await asyncio.to_thread(catalog.update, old.id, lambda now: new if now == old else now)
