@@ -14,7 +14,8 @@ from transform_core.formats.fields import Reasons
 from transform_core.objects import METADATA, Stream
 from transform_core.plan.relations import Join, Lookup, Relation, Scan, Unnest, related_in
 from transform_core.sql.engine import Engine, EvaluationError
-from transform_core.sql.render import Feed, related_name, render
+from transform_core.sql.render import BatchQuery, Feed
+from transform_core.sql.render_lookup import related_name
 from transform_core.types import Type
 
 
@@ -30,7 +31,8 @@ class Rows:
 
 class Program:
     def __init__(self, plan: Relation, inputs: Sequence[Type], feed: Feed) -> None:
-        sql, reads = render(plan, feed)
+        query = BatchQuery(plan, feed)
+        sql, reads = query.sql, query.reads
         assert sql is not None
         if len(sql) > limits.SQL_EXPANDED_BYTES:
             raise EvaluationError("with its CTEs written out, it is over the size limit")
@@ -39,8 +41,7 @@ class Program:
         self._outputs = [slot.type.arrow for slot in plan.slots]
         self._engine = Engine(prepares=not any(isinstance(step, Unnest | Lookup) for step in _steps(plan)))
         self._related = related_in(plan)
-        # That is how NOW() and TODAY() are written.
-        self.reads_now = "CAST(_now AS " in sql
+        self.reads_now = query.reads_now
         self.reads = [index in reads for index in range(len(inputs))]
 
     @classmethod
