@@ -97,7 +97,8 @@ def set_batch_state(catalog: Catalog, name: str, state: State) -> None:
 async def clear_away(cluster: Cluster, retired: Deployment) -> None:
     """Its problem records and position stay until its target is dropped, and so does what a successor resumes."""
     kept = {retired.topic(channel) for channel in (PROBLEMS, POSITIONS, SINK)}
-    await cluster.delete([topic for topic in (*internal_topics(retired), *retired.spare_topics) if topic not in kept])
+    spare = retired.spare_topics if retired.stateful else ()
+    await cluster.delete([topic for topic in (*internal_topics(retired), *spare) if topic not in kept])
 
 
 async def _require_topics(catalog: Catalog, cluster: Cluster, deployment: Deployment) -> None:

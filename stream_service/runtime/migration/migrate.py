@@ -84,10 +84,11 @@ async def _add_topics(cluster: Cluster, catalog: Catalog, old: Deployment, new: 
         update = {"topic_ids": old.topic_ids | ids, "spare_topics": tuple(wanted)}
         await _replace(catalog, old, old.model_copy(update=update))
     finally:
-        # Whoever retired it meanwhile may not have known of them.
-        live = (await asyncio.to_thread(catalog.snapshot)).live.values()
-        if all(each.application_id != old.application_id for each in live):
-            await cluster.delete(list(wanted))
+        # Whoever retired it meanwhile knew only of those in the catalog.
+        snapshot = await asyncio.to_thread(catalog.snapshot)
+        if all(each.id != old.id for each in snapshot.live.values()):
+            noted = {topic for each in snapshot.deployments for topic in each.topic_ids}
+            await cluster.delete([topic for topic in wanted if topic not in noted])
 
 
 async def _replace(catalog: Catalog, old: Deployment, new: Deployment) -> None:
