@@ -104,16 +104,16 @@ class Crashing:
     def __init__(self, streams, plans, partitions, random, new_store, crashes=0.15):
         self._random, self._crashes = random, crashes
         self._intakes = {name: Intake(stream, partitions[name]) for name, stream in streams.items()}
-        self.topics = {name: defaultdict(list) for name in streams}
+        self._topics = {name: defaultdict(list) for name in streams}
         self._clock = START
         self.problems = []
-        self.transforms = [Transform(plan, partitions, self.topics, new_store()) for plan in plans]
+        self.transforms = [Transform(plan, partitions, self._topics, new_store()) for plan in plans]
         for transform in self.transforms:
             transform.deal(random)
 
     def publish(self, name, lines):
         keys, values, _ = self._intakes[name].prepare(lines, check=False)
-        append(self.topics[name], self._intakes[name].route(keys, values, self._clock))
+        append(self._topics[name], self._intakes[name].route(keys, values, self._clock))
         self._clock += 10
 
     def produce(self, name, key, value):
@@ -147,7 +147,7 @@ class Crashing:
         self.settle()
 
     def records(self, name):
-        return (Records.of(name, partition, log, 0) for partition, log in self.topics[name].items() if log)
+        return (Records.of(name, partition, log, 0) for partition, log in self._topics[name].items() if log)
 
     def _shards(self):
         return [shard for transform in self.transforms for shard in transform.shards]

@@ -70,7 +70,7 @@ def run(statements, materializes, partitions, chunk_bytes, rounds, seed):
                 task.run(random, crashes=0.02)
             task.run(random, crashes=0.05 if task.stage.source else 0.25)
     return {
-        "topics": topics,
+        "target": logs[TARGET],
         "reasons": [reason for task in tasks for reason in task.reasons],
         "tasks": [
             {

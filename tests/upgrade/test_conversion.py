@@ -56,12 +56,12 @@ class Upgrade:
         materializes = any(task["channel"] == "candidates" for task in stored["tasks"])
         plans = [plan_transform(compiled, materializes) for compiled in project.transforms.values()]
         rig = Crashing(project.streams, plans, partitions, random, MemoryStore)
-        for name, log in stored["topics"].items():
-            rig.topics[name].update(log)
         (transform,) = rig.transforms
+        transform.logs["target"].update(stored["target"])
         converters = converters_for(transform.plan, transform.counts, transform.numbers)
         for task in stored["tasks"]:
             if task["channel"] in transform.counts:
+                transform.logs[task["channel"]][task["partition"]] = task["input"]
                 transform.committed[task["channel"], task["partition"]] = task["offset"]
             if task["channel"] in converters:
                 self._convert(task, converters[task["channel"]], transform)

@@ -14,6 +14,7 @@ from stream_service.operators import provenance
 from stream_service.operators.normalize import DIGEST, ENTRY, ROW, SOURCE_KEY
 from stream_service.operators.provenance import NO_POSITION, SOURCE_BYTES
 from stream_service.planner.channels import source_channel
+from stream_service.planner.plan import normalize_id
 from stream_service.runtime.event_time import EVENT_TIME, TIMES
 from stream_service.runtime.migration.converter import Converted, Converter, batches_of
 from stream_service.runtime.migration.join_rows import JoinRows
@@ -45,7 +46,7 @@ class KeyedConverter(Converter):
     """For `normalize`. A row whose digest wasn't kept gets zeros, and so differs from its key's next one."""
 
     def __init__(self, stream: Stream, source_number: int, numbers: Mapping[str, int]) -> None:
-        operator = f"normalize.{stream.id}"
+        operator = normalize_id(stream)
         super().__init__(source_channel(stream), operator, numbers[operator])
         self._source = source_number.to_bytes(SOURCE_BYTES)
 
