@@ -20,7 +20,13 @@ without-broker:
 
 # Installs the last release from git, and has this code go on with what that stored.
 upgrade-test: $(INSTALLED) java
-	$(BIN)/pytest --quiet tests/upgrade
+	$(MAKE) --jobs 2 --no-print-directory upgrade-workspace upgrade-state
+
+.PHONY: upgrade-workspace upgrade-state
+upgrade-workspace:
+	$(BIN)/pytest --quiet tests/upgrade/test_upgrade.py
+upgrade-state:
+	$(BIN)/pytest --quiet tests/upgrade --ignore tests/upgrade/test_upgrade.py
 
 # 100 random faults while records flow. `make soak SEED=2` picks others.
 soak: $(INSTALLED) java postgresql
