@@ -29,7 +29,7 @@ async def wait_for(
     progress: OnProgress,
 ) -> None:
     for deployment in _upstream(catalog.snapshot(), stream_ids):
-        steps = catch_up(cluster, deployment, await tasks_of(cluster, deployment))
+        steps = _catch_up(cluster, catalog, deployment)
         try:
             await attend(deployment, steps, catalog, timeout, progress)
         except (Stopped, Unavailable):
@@ -39,6 +39,28 @@ async def wait_for(
             if (now := await as_it_stands(cluster, deployment, catalog)) is not deployment:
                 raise _halted(now) from None
             raise
+
+
+async def _catch_up(cluster: Cluster, catalog: Catalog, deployment: Deployment) -> AsyncIterator[float]:
+    """A migration gives it other tasks, and then those are the ones to wait for."""
+
+    def current() -> Deployment:
+        return next((each for each in catalog.snapshot().deployments if each.id == deployment.id), deployment)
+
+    def has_begun_to_migrate() -> bool:
+        return (now := current()).is_migrating or now.is_migrated
+
+    # A worker of an earlier Weir may still be running it.
+    if not has_begun_to_migrate():
+        async for done in catch_up(cluster, deployment, await tasks_of(cluster, deployment)):
+            if has_begun_to_migrate():
+                break
+            yield done
+    while (now := current()).is_migrating:
+        yield 0
+    if now.is_migrated:
+        async for done in catch_up(cluster, now, await tasks_of(cluster, now)):
+            yield done
 
 
 def _upstream(snapshot: Snapshot, stream_ids: Iterable[str]) -> list[Deployment]:

@@ -1,9 +1,7 @@
 """What the released Weir stored goes on under this one, with nothing lost or doubled."""
 
 import asyncio
-import json
 import signal
-import subprocess
 from collections import Counter
 from itertools import pairwise
 
@@ -15,8 +13,8 @@ from stream_service.kafka.local import processes
 from stream_service.testing.live import WAIT_SECONDS
 from tests.support.advice import follow
 from tests.support.kafka import Kafka, fact
-from tests.support.serve import environment
 from tests.support.waiting import until, until_state
+from tests.upgrade.released import Released
 from tests.upgrade.shop import KINDS, RATES, TRANSFORMS, Shop, write_files
 
 pytestmark = pytest.mark.upgrade
@@ -24,29 +22,11 @@ pytestmark = pytest.mark.upgrade
 STREAMING = [name for name in TRANSFORMS if name != "totals"]
 
 
-class Released:
-    """The released Weir, with its local broker, after it has deployed and run the shop."""
-
-    def __init__(self, python, workspace, serve):
-        self._python, self._serve, self.workspace = python, serve, workspace
-        self.files = write_files(workspace.settings.home.parent / "sql")
-
-    def serve(self, **options):
-        return self._serve(self.workspace.settings, python=self._python, **options)
-
-    async def weir(self, *words, rows=()):
-        ran = await asyncio.to_thread(
-            subprocess.run,
-            [self._python, "-P", "-m", "stream_service.cli", *words],
-            env=environment(self.workspace.settings),
-            input="\n".join(map(json.dumps, rows)),
-            capture_output=True,
-            text=True,
-        )
-        assert ran.returncode == 0, ran.stderr
-        return ran.stdout
+class ReleasedShop(Released):
+    """With its local broker, after it has deployed and run the shop."""
 
     async def start(self):
+        self.files = write_files(self.workspace.settings.home.parent / "sql")
         self.worker = await self.serve().ready()
         self.kafka = Kafka(self.workspace, self.worker.kafka)
         self.shop = Shop(self.kafka)
@@ -65,7 +45,7 @@ class Released:
 @pytest.fixture
 async def released(released_python, tmp_path, serve):
     async with Workspace(Settings(tmp_path / "home"), timeout=WAIT_SECONDS) as workspace:
-        yield await Released(released_python, workspace, serve).start()
+        yield await ReleasedShop(released_python, workspace, serve).start()
 
 
 async def expire_what_was_read(kafka, workspace):
@@ -212,3 +192,24 @@ async def test_a_debezium_row_that_now_needs_a_setting_is_not_withdrawn(released
         await follow(reason, workspace)
         rows = await workspace.query("copied", wait=True, changes=True)
         assert [str(row["price"]) for row in rows] == ["12.34", "12.35"]
+
+
+async def test_a_debezium_transform_learns_the_large_values_that_it_never_stored(released_python, tmp_path, serve):
+    def change(op, key, n, body):
+        return {"after": {"id": key, "n": n, "body": body}, "op": op}
+
+    (files := tmp_path / "cdc").mkdir()
+    (files / "s.sql").write_text("CREATE STREAM s (id INT PRIMARY KEY, n INT, body VARCHAR) WITH (format = 'debezium')")
+    (files / "o.sql").write_text("CREATE STREAM o (PRIMARY KEY (id)) AS SELECT * FROM s")
+    async with Workspace(Settings(tmp_path / "home"), timeout=WAIT_SECONDS) as workspace:
+        released = Released(released_python, workspace, serve)
+        old = await released.serve().ready()
+        await released.weir("deploy", files)
+        await released.weir("publish", "s", "-", rows=[change("c", 1, 1, "long"), change("c", 2, 1, "other")])
+        await until(lambda: workspace.query("SELECT 1 AS one FROM o WHERE id = 2"))
+        old.kill()
+        await workspace.publish("s", [change("u", 1, 2, "__debezium_unavailable_value")])
+        await serve(workspace.settings).ready()
+        assert await workspace.query("SELECT n, body FROM o WHERE id = 1", wait=True) == [{"n": 2, "body": "long"}]
+        await workspace.publish("s", [{"op": "t"}])
+        assert await workspace.query("o", wait=True) == []
