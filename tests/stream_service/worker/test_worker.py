@@ -65,8 +65,8 @@ async def test_a_cancellation_is_never_lost(idle):
     connection = Connection(idle.settings.kafka)
 
     async def connect(finished):
-        async with Cluster.open(connection):
-            await fence(connection, f"{idle.settings.prefix}cancelled")
+        async with Cluster.open(connection) as cluster:
+            await fence(cluster, f"{idle.settings.prefix}cancelled")
         finished.set()
 
     # Each round cancels a little later, until the work ends first.
