@@ -9,7 +9,7 @@ demo: $(INSTALLED) java
 	$(BIN)/weir demo
 
 # The tests with a broker spend much of their time waiting, so the rest run beside them.
-test: $(INSTALLED) java postgresql chromium
+test: bytecode java postgresql chromium
 	$(MAKE) --jobs 2 --no-print-directory with-broker without-broker
 
 .PHONY: with-broker without-broker
@@ -19,7 +19,7 @@ without-broker:
 	$(BIN)/pytest --quiet -m "not broker and not upgrade"
 
 # Installs the last release from git, and has this code go on with what that stored.
-upgrade-test: $(INSTALLED) java
+upgrade-test: bytecode java
 	$(MAKE) --jobs 2 --no-print-directory upgrade-workspace upgrade-state
 
 .PHONY: upgrade-workspace upgrade-state
@@ -29,7 +29,7 @@ upgrade-state:
 	$(BIN)/pytest --quiet tests/upgrade --ignore tests/upgrade/test_upgrade.py
 
 # 100 random faults while records flow. `make soak SEED=2` picks others.
-soak: $(INSTALLED) java postgresql
+soak: bytecode java postgresql
 	$(BIN)/pytest --quiet tests/stream_service/runtime/test_faults.py --faults 100 --fault-seed $(SEED)
 
 # The tests that need no Java.
@@ -50,6 +50,11 @@ bench: $(INSTALLED) java
 	$(BIN)/python -m benchmarks.streaming --chart docs/benchmarks.png
 	$(BIN)/python -m benchmarks.steady --engines Weir,Streams,Flink
 	for name in footprint worker batch; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+# The tests start hundreds of processes. Where Python may not write its cache, each would compile Weir again.
+.PHONY: bytecode
+bytecode: $(INSTALLED)
+	@$(BIN)/python -m compileall -q transform_core batch stream_service
 
 .PHONY: java postgresql chromium
 java postgresql chromium:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 
-_LEAST_SECONDS, _MOST_SECONDS = 0.05, 1.0
-# In cores. Python's own code can't use more than one.
-_SHORT_OF_CPU, _CPU_TO_SPARE = 0.7, 0.5
+_LEAST_SECONDS, _USUAL_SECONDS, _MOST_SECONDS = 0.05, 0.1, 1.0
+# The cores that a worker aims to stay within: first with a beat up to the usual, and then with any. Python's own
+# code can't use more than one.
+_LITTLE_CPU, _MOST_CPU = 0.17, 0.65
 _MEASURE_SECONDS = 0.5
-_CHANGE = 1.3
 
 
 class Pace:
@@ -35,8 +35,6 @@ class Pace:
         if now - then < _MEASURE_SECONDS:
             return
         cores, self._measured = (cpu - used) / (now - then), (now, cpu)
-        if cores > _SHORT_OF_CPU:
-            self.seconds = min(self.seconds * _CHANGE, _MOST_SECONDS)
-        elif cores < _CPU_TO_SPARE:
-            # The CPU that transactions take goes with their number.
-            self.seconds = max(self.seconds * cores / _CPU_TO_SPARE, _LEAST_SECONDS)
+        # The CPU that transactions take goes with their number.
+        thrifty, needed = (self.seconds * cores / aim for aim in (_LITTLE_CPU, _MOST_CPU))
+        self.seconds = min(max(_LEAST_SECONDS, min(thrifty, _USUAL_SECONDS), needed), _MOST_SECONDS)
