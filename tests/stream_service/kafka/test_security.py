@@ -5,10 +5,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from aiokafka import TopicPartition
 
 from stream_service import Settings, WeirError, Worker, Workspace
+from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
-from tests.support.kafka import Kafka
+from tests.support.kafka import Kafka, internal_topic
 from tests.support.secure_kafka import PASSWORD, allow, secure_kafka
 from tests.support.serve import WEIR, environment
 from tests.support.waiting import until
@@ -88,11 +90,9 @@ async def test_a_join_lives_its_whole_life_with_only_the_documented_acls(broker,
         assert {key: row["name"] for key, row in (await kafka.current("named")).items()} == {"7": None, "8": "second"}
         assert (len(await weir.query("named")), (await weir.retry("named")).failed_again) == (2, 1)
 
-        async def purged():
-            join = next(topic for topic in await kafka.topics() if re.fullmatch(r"weir\.named\.\w+\.join", topic))
-            return any((await kafka.starts(join)).values())
-
-        await until(purged)
+        # As a shard does with what it has read from another.
+        async with Cluster.open(Connection.find(settings)) as cluster:
+            await cluster.purge({TopicPartition(await internal_topic(weir, "named", "exchange.join"), 0): 0})
         assert (await weir.status()).faults == []
         with pytest.raises(WeirError, match="denies access to the topic payroll"):
             await weir.deploy(sql="CREATE STREAM payroll (n INT)")
