@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -23,11 +23,13 @@ from transform_core.objects import Stream
 Stored = tuple[int, Problem]
 
 _GONE = "it wasn't retried, because its key has left the source topic"
+_TRUNCATE_GONE = "it wasn't retried, because it has left the source topic, so the rows from before it can't be told"
 
 
 async def retry_problems(cluster: Cluster, source: Stream, task: Task, committer: Committer) -> None:
     codec, off_loop = StreamCodec(source), committer.host.off_loop
     latest = await _latest_offsets(cluster, codec, task, committer) if source.key else {}
+    earliest = (await cluster.earliest([task.input]))[task.input]
     async for stored in _own_problems(cluster, task, committer):
         keys = await off_loop(_keys, codec, _records(task, stored))
         # None where the source no longer has the key, so that a later delete can't be ruled out.
@@ -35,12 +37,17 @@ async def retry_problems(cluster: Cluster, source: Stream, task: Task, committer
             key is None or (latest[key] == problem.offset if key in latest else None)
             for key, (_, problem) in zip(keys, stored, strict=True)
         ]
-        await committer.submit(_steps(committer.dataflow, task, stored, is_current))
+        truncates = await off_loop(_truncates, codec, _records(task, stored)) if source.format == "debezium" else []
+        expired = {index for index in truncates if stored[index][1].offset < earliest}
+        is_current = [None if index in expired else each for index, each in enumerate(is_current)]
+        await committer.submit(_steps(committer.dataflow, task, stored, is_current, expired))
     await committer.submit(_ending(committer.dataflow, task, committer.deployment.retry_until))
     await committer.finish()
 
 
-def _steps(dataflow: Dataflow, task: Task, stored: Sequence[Stored], is_current: Sequence[bool | None]) -> Steps:
+def _steps(
+    dataflow: Dataflow, task: Task, stored: Sequence[Stored], is_current: Sequence[bool | None], truncates: Set[int]
+) -> Steps:
     current = [index for index, wanted in enumerate(is_current) if wanted]
     fed = passed = 0
     dataflow.push(task.channel, _records(task, [stored[index] for index in current]))
@@ -48,10 +55,12 @@ def _steps(dataflow: Dataflow, task: Task, stored: Sequence[Stored], is_current:
         read = step.counts.pop("read", 0)
         fed += read
         reached = current[fed] if fed < len(current) else len(stored)
-        gone = [stored[index][1] for index in range(passed, reached) if is_current[index] is None]
+        gone = [index for index in range(passed, reached) if is_current[index] is None]
         step.counts["retried"], step.counts["outdated"] = read + len(gone), reached - passed - read - len(gone)
         step.counts["failed_again"] = sum(problem.retryable for problem in step.problems) + len(gone)
-        step.problems += [replace(each, reason=f"{_GONE}: {each.reason}", retryable=False) for each in gone]
+        for index in gone:
+            problem, why = stored[index][1], _TRUNCATE_GONE if index in truncates else _GONE
+            step.problems.append(replace(problem, reason=f"{why}: {problem.reason}", retryable=False))
         if reached:
             step.positions[task.channel, task.input.partition]["retried_to"] = stored[reached - 1][0] + 1
         yield step
@@ -96,6 +105,10 @@ async def _latest_offsets(
 def _keys(codec: StreamCodec, records: Records) -> list[bytes | None]:
     keys = codec.decode(records.keys, records.values).keys if codec.keys and len(records) else None
     return [None] * len(records) if keys is None else list(keys.to_pylist())
+
+
+def _truncates(codec: StreamCodec, records: Records) -> list[int]:
+    return codec.decode(records.keys, records.values).changes.truncates
 
 
 def _records(task: Task, stored: Sequence[Stored]) -> Records:

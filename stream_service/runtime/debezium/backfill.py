@@ -30,7 +30,8 @@ async def backfill(cluster: Cluster, plan: Plan, committer: Committer) -> None:
             async for records in read_range(cluster, task.input, start, position.offset):
                 await committer.submit(_learning(dataflow, source.upserts, partition, records))
             normalized = dataflow.states[normalize_id(streams[task.channel])]
-            await committer.submit(_ending(dataflow, source.upserts, partition, normalized))
+            earliest = min((await cluster.earliest([task.input]))[task.input], position.offset)
+            await committer.submit(_ending(dataflow, source.upserts, partition, normalized, earliest))
     await committer.finish()
 
 
@@ -44,13 +45,16 @@ def _learning(dataflow: Dataflow, upserts: Upserts, partition: int, records: Rec
         yield dataflow.end_step()
 
 
-def _ending(dataflow: Dataflow, upserts: Upserts, partition: int, normalized: State) -> Steps:
-    """A key whose records have expired still has its rows, which a truncate must find."""
+def _ending(dataflow: Dataflow, upserts: Upserts, partition: int, normalized: State, earliest: int) -> Steps:
+    """A key whose records have expired still has its rows, which a truncate must find.
+
+    It gets the last offset that it can have had, so only a truncate that surely came after it removes it.
+    """
     start = b""
     while keys := [(partition, key) for key in islice(source_keys(normalized, partition, start), CHUNK_KEYS)]:
         if expired := set(keys) - upserts.known.entries(keys).keys():
             for key in expired:
-                upserts.known.put(key, None, -1, EARLIEST, b"")
+                upserts.known.put(key, None, earliest - 1, EARLIEST, b"")
             yield dataflow.end_step()
         start = keys[-1][1] + b"\0"
     upserts.known.put_backfill_offset(partition, None)

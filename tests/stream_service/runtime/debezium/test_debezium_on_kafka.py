@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 
 from stream_service import Worker
-from stream_service.runtime import shard
+from stream_service.runtime import loop
 from stream_service.runtime.debezium.upserts import Upserts
 from stream_service.runtime.stop_conditions import Pauses
 from tests.support.advice import follow
@@ -93,7 +93,7 @@ async def test_what_was_never_stored_is_learnt_from_the_topic_and_from_the_rows_
     await write(0, "c", 1, id=1, n=1, body="expired")
     await write(0, "c", 2, id=2, n=1, body="early")
     # As Weir 0.1 did, it writes the rows and stores no values.
-    with patch.object(Upserts, "remember"), patch.object(shard, "backfill"):
+    with patch.object(Upserts, "remember"), patch.object(loop, "backfill"):
         async with Worker(idle.settings):
             await idle.wait()
     await Kafka(idle).expire("cdc", 1)
@@ -121,3 +121,25 @@ async def test_a_truncate_that_was_set_aside_removes_only_the_rows_before_it_whe
     async with Worker(idle.settings):
         await idle.retry("o")
         assert (await rows_of(idle, "o"), await idle.problems("o")) == ([(2, 1, "new")], [])
+
+
+@pytest.mark.parametrize(("earliest", "left"), [(1, [2]), (3, [1, 2])])
+async def test_a_retried_truncate_spares_later_rows_whose_records_have_expired(idle, earliest, left):
+    write = await source(idle, 1)
+    await idle.deploy(sql=COPY)
+    await write(0, "c", 1, id=1, n=1, body="old")
+    await write(0, "t", 2)
+    await write(0, "c", 3, id=2, n=1, body="new")
+    with (
+        patch.object(Upserts, "_applicable", return_value={}),
+        patch.object(Upserts, "remember"),
+        patch.object(Pauses, "on", return_value=False),
+        patch.object(loop, "backfill"),
+    ):
+        async with Worker(idle.settings):
+            await idle.wait()
+    await Kafka(idle).expire("cdc", earliest)
+    async with Worker(idle.settings):
+        await idle.retry("o")
+        assert [row[0] for row in await rows_of(idle, "o")] == left
+        assert ["has left the source topic" in row["reason"] for row in await idle.problems("o")] == [True] * (1 in left)
