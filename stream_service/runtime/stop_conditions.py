@@ -17,7 +17,7 @@ from stream_service.runtime.topic_checks import TopicFault
 from stream_service.runtime.ways_out import REPEATS, can_skip, start_again
 from stream_service.state.state import FORMAT_VERSION
 from transform_core.errors import Stopped, Unavailable, WeirError
-from transform_core.formats.debezium import asks_for_a_setting, position_of
+from transform_core.formats.debezium import asks_for_a_setting, source_of
 from transform_core.formats.source_positions import UNKNOWN, Truncate
 
 _SKIP = "Run `weir resume --skip {}` to go on from the earliest record left."
@@ -122,12 +122,12 @@ class Pauses:
 
     def _at_truncate(self, problem: Problem) -> Halt:
         name, at = self._deployment.name, (self._task_of(problem), problem.offset)
-        position, keep = position_of(problem.value or b""), f"`weir resume --skip {name}` to keep"
+        (position, table), keep = source_of(problem.value or b""), f"`weir resume --skip {name}` to keep"
         if position == UNKNOWN:
             way_out = f"Its `source` has no position, so the rows from before it can't be told. Run {keep} all rows."
             return Halt(reason=_explain(problem, way_out), at=at)
         way_out = f"Run `weir resume --truncate {name}` to remove the rows from before it, or {keep} them."
-        truncate = Truncate(problem.partition, problem.offset, problem.timestamp, position)
+        truncate = Truncate(problem.partition, problem.offset, problem.timestamp, position, table)
         return Halt(reason=_explain(problem, way_out), at=at, truncate=truncate)
 
     def _task_of(self, problem: Problem) -> str:

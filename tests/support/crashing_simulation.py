@@ -13,7 +13,7 @@ from stream_service.planner.channels import TARGET
 from stream_service.runtime.dataflow import Dataflow, Placement
 from stream_service.runtime.debezium.upserts import TRUNCATED
 from stream_service.runtime.intake import Intake
-from transform_core.formats.debezium import position_of
+from transform_core.formats.debezium import source_of
 from transform_core.formats.source_positions import Truncate
 
 # Some time in 2023, in milliseconds.
@@ -91,7 +91,7 @@ class Transform:
 
     def accept(self, problem):
         """As `weir resume --truncate` does. Here a topic has its channel's name."""
-        truncate = Truncate(problem.partition, problem.offset, problem.timestamp, position_of(problem.value))
+        truncate = Truncate(problem.partition, problem.offset, problem.timestamp, *source_of(problem.value))
         self.truncates[problem.topic] = (*self.truncates.get(problem.topic, ()), truncate)
 
     def deal(self, random):

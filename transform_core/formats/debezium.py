@@ -16,7 +16,7 @@ from transform_core.formats.fields import Reasons
 from transform_core.formats.logical_types import INTEGER, Schema
 from transform_core.formats.malformed import over_limits, why_malformed
 from transform_core.formats.scalars import NANOSECONDS
-from transform_core.formats.source_positions import UNKNOWN, SourcePosition, read_position
+from transform_core.formats.source_positions import ANY_TABLE, UNKNOWN, SourcePosition, read_source
 from transform_core.formats.surrogates import without_lone_surrogates
 from transform_core.objects import Stream
 from transform_core.types import TIMES, Column, EpochUnit, Kind, Type
@@ -44,6 +44,7 @@ class ChangeDetails:
 
     # By change.
     positions: list[SourcePosition] = field(default_factory=list)
+    tables: list[int] = field(default_factory=list)
     truncates: list[int] = field(default_factory=list)
     # By change, the names of the columns whose unchanged values it left out. Its row has stand-ins for those.
     left_out: dict[int, list[str]] = field(default_factory=dict)
@@ -60,7 +61,7 @@ class Debezium(Payloads):
     def rows(self, values: Sequence[bytes | None]) -> tuple[list[bytes], list[int], Reasons, ChangeDetails]:
         """Each change's row (a delete's has just its key), which changes are deletes, reasons, and all else."""
         rows, deletes, reasons = [b"{}"] * len(values), [], over_limits([value or b"" for value in values])
-        details = ChangeDetails([UNKNOWN] * len(values))
+        details = ChangeDetails([UNKNOWN] * len(values), [ANY_TABLE] * len(values))
         for index, value in enumerate(values):
             try:
                 if index not in reasons:
@@ -91,7 +92,7 @@ class Debezium(Payloads):
         except msgspec.DecodeError:
             raise ValueError("not one of Debezium's changes, with `op`, `before` and `after`") from None
         schema = schema and schema.by_field.get("after")
-        details.positions[index] = read_position(change.source)
+        details.positions[index], details.tables[index] = read_source(change.source)
         if change.op == "t":
             details.truncates.append(index)
             return b"{}", False
@@ -158,9 +159,9 @@ class Debezium(Payloads):
         raise ValueError(f"{text[:60]} is Base64, with no scale. Declare decimal_encoding = {base64}")
 
 
-def position_of(change: bytes) -> SourcePosition:
-    """Of a record that has been read as a change."""
-    return read_position(msgspec.json.decode(_unwrap(change)[0], type=_Change).source)
+def source_of(change: bytes) -> tuple[SourcePosition, int]:
+    """The position and the table's digest of a record that has been read as a change."""
+    return read_source(msgspec.json.decode(_unwrap(change)[0], type=_Change).source)
 
 
 def completed(record: bytes, earlier: bytes | None) -> tuple[bytes, bytes | None]:

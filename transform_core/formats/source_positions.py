@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
@@ -27,6 +29,8 @@ class SourcePosition(NamedTuple):
 
 
 UNKNOWN, EARLIEST = SourcePosition(), SourcePosition(1, 1)
+# In the place of a table's digest, where a change names none.
+ANY_TABLE = 0
 
 
 class Truncate(NamedTuple):
@@ -36,18 +40,30 @@ class Truncate(NamedTuple):
     offset: int
     timestamp: int
     position: SourcePosition
+    # Several tables can share a topic.
+    table: int = ANY_TABLE
 
-    def removes(self, partition: int, offset: int, position: SourcePosition) -> bool:
-        """Whether the change there came before it. Without positions, only its own partition's order tells."""
+    def removes(self, partition: int, offset: int, position: SourcePosition, table: int) -> bool:
+        """Whether the change there is an earlier one of its table. Without positions, its partition's order says."""
+        if self.table != table and ANY_TABLE not in (self.table, table):
+            return False
         precedes = position.precedes(self.position)
         return (partition == self.partition and offset <= self.offset) if precedes is None else precedes
 
     def covers(self, other: Truncate) -> bool:
         """Whether it leaves nothing for the other to remove."""
-        return self.removes(other.partition, other.offset, other.position)
+        return self.table in (ANY_TABLE, other.table) and self.removes(
+            other.partition, other.offset, other.position, other.table
+        )
 
 
-class _Source(msgspec.Struct):
+class _Table(msgspec.Struct):
+    db: str | None = None
+    schema: str | None = None
+    table: str | None = None
+
+
+class _Source(_Table):
     lsn: int | str | None = None
     scn: int | str | None = None
     file: str | None = None
@@ -55,19 +71,34 @@ class _Source(msgspec.Struct):
     ts_ms: int | None = None
 
 
-_SOURCE = msgspec.json.Decoder(_Source)
+_SOURCE, _TABLE = msgspec.json.Decoder(_Source), msgspec.json.Decoder(_Table)
 
 
-def read_position(source: msgspec.Raw) -> SourcePosition:
-    """From a change's `source`."""
+def read_source(source: msgspec.Raw) -> tuple[SourcePosition, int]:
+    """From a change's `source`: its position, and its table's digest."""
     try:
         fields = _SOURCE.decode(source)
     except (msgspec.DecodeError, UnicodeError):
-        return UNKNOWN
+        return UNKNOWN, _table_alone(source)
     log = _number(fields.lsn or fields.scn)
     if fields.file and fields.pos:
         log = _number((_number(fields.file.rpartition(".")[2]) << 32) + fields.pos)
-    return SourcePosition(log, _number(fields.ts_ms))
+    return SourcePosition(log, _number(fields.ts_ms)), _digest(fields.db, fields.schema, fields.table)
+
+
+def _table_alone(source: msgspec.Raw) -> int:
+    try:
+        fields = _TABLE.decode(source)
+    except (msgspec.DecodeError, UnicodeError):
+        return ANY_TABLE
+    return _digest(fields.db, fields.schema, fields.table)
+
+
+@lru_cache(maxsize=1024)
+def _digest(db: str | None, schema: str | None, table: str | None) -> int:
+    if not table:
+        return ANY_TABLE
+    return int.from_bytes(blake2b(msgspec.json.encode([db or "", schema or "", table]), digest_size=7).digest()) + 1
 
 
 def _number(given: int | str | None) -> int:

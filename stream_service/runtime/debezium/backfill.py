@@ -15,7 +15,7 @@ from stream_service.runtime.debezium.source import DebeziumSource
 from stream_service.runtime.debezium.truncates import CHUNK_KEYS
 from stream_service.runtime.debezium.upserts import Upserts
 from stream_service.state.state import State
-from transform_core.formats.source_positions import EARLIEST
+from transform_core.formats.source_positions import ANY_TABLE, EARLIEST
 
 
 async def backfill(cluster: Cluster, plan: Plan, committer: Committer) -> None:
@@ -54,7 +54,7 @@ def _ending(dataflow: Dataflow, upserts: Upserts, partition: int, normalized: St
     while keys := [(partition, key) for key in islice(source_keys(normalized, partition, start), CHUNK_KEYS)]:
         if expired := set(keys) - upserts.known.entries(keys).keys():
             for key in expired:
-                upserts.known.put(key, None, earliest - 1, EARLIEST, b"")
+                upserts.known.put(key, None, earliest - 1, EARLIEST, ANY_TABLE, b"")
             yield dataflow.end_step()
         start = keys[-1][1] + b"\0"
     upserts.known.put_backfill_offset(partition, None)

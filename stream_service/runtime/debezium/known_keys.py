@@ -14,7 +14,7 @@ from transform_core.formats.source_positions import SourcePosition, Truncate
 
 # A key's values are apart from its entry, so that they are read and written only when they must be.
 _ENTRY, _VALUES, _TRUNCATES, _BACKFILL = b"k", b"v", b"t", b"b"
-_LAYOUT = struct.Struct(">qqqI16s")
+_LAYOUT = struct.Struct(">qqqqI16s")
 
 # A partition, and a key in it.
 Key = tuple[int, bytes]
@@ -25,6 +25,7 @@ class Entry(NamedTuple):
 
     offset: int
     position: SourcePosition
+    table: int
     values_bytes: int
     values_digest: bytes
 
@@ -47,9 +48,9 @@ class KnownKeys:
         for key, stored in self._state.scanner(_ENTRY)(prefix + start, after(prefix)):
             yield key[PREFIX_BYTES:], _entry(stored)
 
-    def put(self, key: Key, old: Entry | None, offset: int, position: SourcePosition, values: bytes) -> None:
+    def put(self, key: Key, old: Entry | None, offset: int, position: SourcePosition, table: int, values: bytes) -> None:
         digest, writes = xxh3_128_digest(values), self._state.writes
-        writes[self._at(_ENTRY, key)] = _LAYOUT.pack(offset, *position, len(values), digest)
+        writes[self._at(_ENTRY, key)] = _LAYOUT.pack(offset, *position, table, len(values), digest)
         if digest != old.values_digest if old else values:
             writes[self._at(_VALUES, key)] = values or None
         self._state.gained += old is None
@@ -82,5 +83,5 @@ class KnownKeys:
 
 
 def _entry(stored: bytes) -> Entry:
-    offset, log, time_ms, values_bytes, values_digest = _LAYOUT.unpack(stored)
-    return Entry(offset, SourcePosition(log, time_ms), values_bytes, values_digest)
+    offset, log, time_ms, table, values_bytes, values_digest = _LAYOUT.unpack(stored)
+    return Entry(offset, SourcePosition(log, time_ms), table, values_bytes, values_digest)

@@ -37,8 +37,8 @@ class Truncates:
     def is_under_way(self) -> bool:
         return bool(self._due)
 
-    def is_outdated(self, partition: int, offset: int, position: SourcePosition) -> bool:
-        return any(truncate.removes(partition, offset, position) for truncate in self._applied[partition])
+    def is_outdated(self, partition: int, offset: int, position: SourcePosition, table: int) -> bool:
+        return any(truncate.removes(partition, offset, position, table) for truncate in self._applied[partition])
 
     def lacking(self, truncate: Truncate) -> list[int]:
         """The partitions that it is still to be applied to."""
@@ -54,7 +54,7 @@ class Truncates:
             if count == CHUNK_KEYS or size > CHUNK_BYTES:
                 self._next_key = key
                 break
-            if truncate.removes(partition, entry.offset, entry.position):
+            if truncate.removes(partition, entry.offset, entry.position, entry.table):
                 self._known.drop((partition, key), entry)
                 removed.append(key)
                 size += len(key)

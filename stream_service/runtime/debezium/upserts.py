@@ -107,11 +107,11 @@ class Upserts:
         reading = self._last if self._last and self._last.records is records else self._reading(records)
         self._last = None
         old, offsets = self.known.entries(list(reading.latest)), records.offsets.tolist()
-        positions = self._as_written(records).changes.positions
+        changes = self._as_written(records).changes
         for key, change in reading.latest.items():
             if change:
                 row, values = change
-                self.known.put(key, old.get(key), offsets[row], positions[row], values)
+                self.known.put(key, old.get(key), offsets[row], changes.positions[row], changes.tables[row], values)
             elif key in old:
                 self.known.drop(key, old[key])
 
@@ -158,8 +158,8 @@ class Upserts:
         """The records from before a truncate that has been applied, that one included."""
         if not self._truncates.has_applied_any:
             return []
-        positions = self._as_written(records).changes.positions
-        places = zip(records.partitions.tolist(), records.offsets.tolist(), positions, strict=True)
+        changes = self._as_written(records).changes
+        places = zip(records.partitions.tolist(), records.offsets.tolist(), changes.positions, changes.tables, strict=True)
         return np.flatnonzero([self._truncates.is_outdated(*place) for place in places]).tolist()
 
     def _applicable(self, records: Records) -> dict[int, Truncate]:
@@ -170,7 +170,7 @@ class Upserts:
         for row in changes.truncates:
             position = UNKNOWN if self._is_in_order else changes.positions[row]
             place = (int(each[row]) for each in (records.partitions, records.offsets, records.timestamps))
-            truncate = Truncate._make((*place, position))
+            truncate = Truncate._make((*place, position, changes.tables[row]))
             if (self._is_in_order or position != UNKNOWN) and self._truncates.lacking(truncate):
                 found[row] = truncate
         return found

@@ -60,3 +60,15 @@ def test_the_log_shows_whole_rows_and_a_delete_for_each_truncated_one():
     contents.add(records(0, [change("c", id=1, body="a"), change("u", id=1, body=LEFT_OUT), change("t")]))
     shown = [tuple(row.values()) for row in contents.result()]
     assert shown == [("upsert", 1, "a"), ("upsert", 1, "a"), ("delete", 1, None)]
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+@pytest.mark.parametrize("other", [{"db": "other"}, {"schema": "other"}, {"table": "other"}])
+def test_a_truncate_removes_only_its_own_tables_rows(partitions, other):
+    a = {"db": "shop", "schema": "public", "table": "a"}
+    b, contents = a | other, Contents(STREAM, partitions=partitions)
+    log = [change("c", a | {"lsn": 1}, id=1), change("c", b | {"lsn": 2}, id=2), change("t", a | {"lsn": 9})]
+    contents.add(records(0, [*log, change("c", b | {"lsn": 3}, id=3)]))
+    assert [row["id"] for row in contents.result()] == [2, 3]
+    contents.add(Records.of("s", 0, [(*change("t", b | {"lsn": 4}), 1000)], 4))
+    assert not len(contents.result())
