@@ -95,7 +95,7 @@ class StreamFollower:
         """Up to the ends, or until the index is restored instead."""
         while any(position < ends[partition] for partition, position in reader.positions.items()):
             records = await reader.read(_WAIT_MS)
-            if records.compacted and self._needs_history and await self._restore_if_further(records.compacted):
+            if records.compacted and await self._restore_if_further(records.compacted):
                 return
             if records.compacted and not self._progress.may_lack_deletes:
                 in_doubt = await may_have_missed_deletes(self._cluster, self.topic, self._progress.level_at)

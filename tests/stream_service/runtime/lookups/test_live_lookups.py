@@ -230,3 +230,21 @@ async def test_a_lookup_waits_for_no_window_and_no_deleted_transform(weir):
     await until_status(weir, "named", lambda row: row["waits_for"] == "unpaid, which is paused")
     await weir.delete("unpaid")
     await until_status(weir, "named", lambda row: row["written"] == 2)
+
+
+async def test_a_worker_that_was_away_gets_a_compacted_delete_from_the_copy(idle, tmp_path):
+    shop, state = Shop(idle), idle.settings.home / "workers"
+    await idle.deploy(sql=ORDERS + CUSTOMERS.format(1) + "\n" + NAMED.format("name"))
+    await idle.publish("customers", customers([0, 1]))
+    async with Worker(idle.settings):
+        await shop.names([0])
+    shutil.copytree(state, tmp_path / "earlier")
+    await idle.publish("customers", [{"$delete": {"id": 0}}, *customers([2])])
+    async with Worker(idle.settings):
+        await shop.names([0])
+    await compact_until(shop.kafka, "customers", lambda batches: b"0" not in keys_in(batches))
+    await shop.kafka.configure("customers", {"cleanup.policy": "compact,delete", "retention.ms": "-1"})
+    shop.wipe_disk()
+    shutil.copytree(tmp_path / "earlier", state)
+    async with Worker(idle.settings):
+        assert await shop.names(range(3)) == [None, "name 1", "name 2"]
