@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -53,6 +54,9 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     address, faults = None, [] if workers else ["no worker is running. Start `weir serve`."]
     progress: dict[str, list[Progress]] = {}
     noticed: dict[str, str] = {}
+    everything, visible = catalog.snapshot(), {deployment.id for deployment in deployments}
+    upstream = {deployment.id: deployments_upstream(deployment, everything) for deployment in deployments}
+    hidden = {each.id: each for own in upstream.values() for each in own if each.id not in visible}
 
     async def look_at(deployment: Deployment, cluster: Cluster) -> Deployment:
         try:
@@ -71,6 +75,10 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
         address = Connection.find(settings).address
         async with Cluster.open(Connection.find(settings)) as cluster:
             deployments = await asyncio.gather(*(look_at(deployment, cluster) for deployment in deployments))
+            for deployment in hidden.values():
+                # Its faults are for those who may see it.
+                with suppress(TopicFault, Unavailable):
+                    progress[deployment.id] = await progress_of(cluster, deployment)
     except Unavailable as error:
         faults.insert(0, error.cause)
     batches = snapshot.batches
@@ -80,8 +88,8 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     await settle(catalog, settings.stores)
     rows = [_row(deployment, workers, progress.get(deployment.id)) for deployment in deployments]
     for row, deployment in zip(rows, deployments, strict=True):
-        if deployment.state == "active" and row.get("lag") and (awaited := _awaited(deployment, snapshot, progress)):
-            row["waits_for"] = awaited
+        if deployment.state == "active" and row.get("lag"):
+            row["waits_for"] = _awaited(upstream[deployment.id], hidden, progress) or row.get("waits_for")
     rows += [_batch_row(batch, catalog.history) for batch in batches.values()]
     faults += [
         f"{row['name']} {'has' if row['state'] == 'failed' else 'is'} {row['state']}: {row['reason']}"
@@ -117,16 +125,19 @@ def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progr
     return row
 
 
-def _awaited(deployment: Deployment, snapshot: Snapshot, progress: Mapping[str, list[Progress]]) -> str | None:
-    """The transform that its lookups wait for: one that isn't running, or else the furthest upstream that is behind."""
+def _awaited(upstream: list[Deployment], hidden: Collection[str], progress: Mapping[str, list[Progress]]) -> str | None:
+    """The transform that a lookup waits for: one that isn't running, or else the furthest upstream that is behind."""
     behind = [
         each
-        for each in deployments_upstream(deployment, snapshot)
-        if each.state == "stopped" or any(task.lag for task in progress.get(each.id, ()))
+        for each in upstream
+        if each.state == "stopped" or not each.is_migrated or any(task.lag for task in progress.get(each.id, ()))
     ]
-    for each in (each for each in behind if each.state != "active"):
-        return f"{each.name}, which is {each.state}"
-    return behind[0].name if behind else None
+    if not behind:
+        return None
+    first = next((each for each in behind if each.state != "active"), behind[0])
+    if first.id in hidden:
+        return "a transform in another data space"
+    return first.name if first.state == "active" else f"{first.name}, which is {first.state}"
 
 
 def _batch_row(batch: BatchVersion, history: History) -> dict[str, object]:

@@ -70,6 +70,9 @@ class Upstream:
         names = {each.topic(channel) for each in upstream for channel in each.inputs}
         topics = await self._cluster.topics(names)
         for deployment in upstream:
+            # A migration moves its positions before the records reach its target. `wait` starts anew once that ends.
+            while not deployment.is_migrated:
+                yield
             own = list(map(deployment.topic, deployment.inputs))
             # Nothing can be told of one that has lost a topic, until someone has mended that.
             while not all(name in topics and deployment.knows(name, topics[name].id) for name in own):
