@@ -15,7 +15,7 @@ from stream_service.kafka.claims import is_claimed_by_others
 from stream_service.kafka.cluster import Cluster
 from stream_service.planner.channels import POSITIONS, PROBLEMS, SINK
 from stream_service.runtime.fencing import fence_all
-from stream_service.runtime.table_sink import drain
+from stream_service.runtime.table_sink import drain, report_drained
 from stream_service.runtime.topic_checks import TopicFault, check_ids, check_policies
 from stream_service.runtime.topics import internal_topics
 from stream_service.settings import Settings
@@ -31,9 +31,11 @@ async def halt(catalog: Catalog, cluster: Cluster | None, stores: Stores, name: 
         # Its migration may have given it other topics meanwhile.
         deployment = next((each for each in catalog.snapshot().deployments if each.id == deployment.id), deployment)
         await fence_all(cluster, catalog, deployment)
-        await drain(cluster, deployment, stores)
+        drained = await drain(cluster, deployment, stores)
         if state == "retired":
             await clear_away(cluster, deployment)
+        elif drained is not None:
+            await report_drained(cluster, deployment, drained)
     return deployment
 
 

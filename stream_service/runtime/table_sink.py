@@ -18,7 +18,7 @@ from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.fetch import OutOfRange
 from stream_service.kafka.reader import Reader
 from stream_service.kafka.writer import Writer
-from stream_service.planner.channels import SINK
+from stream_service.planner.channels import POSITIONS, SINK
 from stream_service.runtime.host import Host
 from stream_service.runtime.positions import Position, commit_positions
 from stream_service.runtime.topic_checks import TopicWatch
@@ -107,12 +107,15 @@ async def keep_copying(host: Host, deployment: Deployment, on_ready: Callable[[]
                     await asyncio.sleep(0 if copier.reader.behind else began + _GATHER_SECONDS - time.monotonic())
 
 
-async def drain(cluster: Cluster, deployment: Deployment, stores: Stores) -> None:
-    """Once a transform is fenced, copies the rest of what it wrote. After that, no copier has anything to commit."""
+async def drain(cluster: Cluster, deployment: Deployment, stores: Stores) -> int | None:
+    """Once a transform is fenced, copies the rest of what it wrote. After that, no copier has anything to commit.
+
+    Gives the offset that it has reached, if there is a table that it can write.
+    """
     topic = deployment.topic(SINK)
     found = (await cluster.topics([topic])).get(topic) if deployment.transform.table else None
     if found is None or not deployment.knows(topic, found.id):
-        return
+        return None
     partition = TopicPartition(topic, 0)
     end = (await cluster.written_ends([partition]))[partition]
     while True:
@@ -120,7 +123,17 @@ async def drain(cluster: Cluster, deployment: Deployment, stores: Stores) -> Non
             try:
                 copier = await Copier.open(cluster, deployment, stores)
             except Stopped:
-                return
+                return None
             while copier.position < end:
                 await copier.turn(100)
-            return
+            return copier.position
+
+
+async def report_drained(cluster: Cluster, deployment: Deployment, offset: int) -> None:
+    """Ends the waits for its table. It fences the copier, so it isn't for a transform that runs or has a successor."""
+    topic = deployment.topic(POSITIONS)
+    found = (await cluster.topics([topic])).get(topic)
+    if found and deployment.knows(topic, found.id):
+        async with Writer.open(cluster, deployment.transactional_id(task_name(SINK, 0))) as writer:
+            positions = {TopicPartition(deployment.topic(SINK), 0): Position(offset=offset)}
+            await commit_positions(writer, deployment, positions)

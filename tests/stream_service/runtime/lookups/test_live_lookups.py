@@ -1,5 +1,6 @@
 """Lookups on a real broker: what they keep, what they reread, and what they wait for."""
 
+import asyncio
 import shutil
 from contextlib import closing
 
@@ -9,6 +10,7 @@ from stream_service import Worker
 from stream_service.catalog.catalog import Catalog
 from stream_service.kafka.writer import Writer
 from stream_service.operators.lookup import LookupIndex
+from stream_service.runtime.table_sink import Copier
 from tests.support.compaction import compact_until, keys_in
 from tests.support.kafka import Kafka, internal_topic
 from tests.support.waiting import status_of, until, until_state, until_status
@@ -248,3 +250,21 @@ async def test_a_worker_that_was_away_gets_a_compacted_delete_from_the_copy(idle
     shutil.copytree(tmp_path / "earlier", state)
     async with Worker(idle.settings):
         assert await shop.names(range(3)) == [None, "name 1", "name 2"]
+
+
+async def test_a_table_that_a_pause_completed_holds_no_lookup_up(idle, monkeypatch):
+    await idle.deploy(
+        sql=f"""{ORDERS} {CUSTOMERS.format(1)}
+        CREATE TABLE cust (PRIMARY KEY (id)) AS SELECT id, name FROM customers;
+        CREATE STREAM named AS SELECT n, name FROM orders JOIN cust ON id = c"""
+    )
+    await idle.publish("customers", customers([1]))
+    with monkeypatch.context() as patched:
+        patched.setattr(Copier, "turn", lambda *_: asyncio.Event().wait())
+        async with Worker(idle.settings):
+            await until_status(idle, "cust", lambda row: row["written"] == 1)
+    await idle.pause("cust")
+    assert (await status_of(idle, "cust"))["lag"] == 0
+    await idle.publish("orders", [{"n": 0, "c": 1}])
+    async with Worker(idle.settings):
+        await until_status(idle, "named", lambda row: row["written"] == 1)
