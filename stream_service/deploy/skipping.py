@@ -82,7 +82,8 @@ async def _move_positions(
             if task.channel != SINK and (is_forgotten or task.input.topic in lost or not is_readable):
                 if (is_forgotten and old.stateful) or not await can_skip(cluster, old, task, position.offset, earliest):
                     raise Refused(f"{old.name} can't skip, since its rows would no longer be right.", start_again(old))
-                position = replace(position, offset=earliest)
+                missed = earliest - 1 if position.offset < earliest else None
+                position = replace(position, offset=earliest, missed=missed)
                 topic, partition = task.input
                 skipped.append(f"Topic {topic}, partition {partition} goes on from offset {earliest}.")
             if old.topic(PROBLEMS) in lost:

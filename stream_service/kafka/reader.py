@@ -9,12 +9,13 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from aiokafka.client import ConnectionGroup
 from aiokafka.structs import TopicPartition
 
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.fetch import Answer, OutOfRange, SharedFetches, fetch
-from stream_service.kafka.records import Records
+from stream_service.kafka.records import Gaps, Records
 from stream_service.kafka.unpack import unpack
 
 # Once one broker has answered, how long the others' answers are waited for, so that one batch has them all.
@@ -161,6 +162,7 @@ async def read_range(cluster: Cluster, partition: TopicPartition, start: int, en
     """What is left between two offsets."""
     number = partition.partition
     reader = Reader(cluster, partition.topic, {number: start})
+    expired: list[Gaps] = []
     while reader.positions[number] < end:
         try:
             records = await reader.read(wait_ms=100)
@@ -168,9 +170,13 @@ async def read_range(cluster: Cluster, partition: TopicPartition, start: int, en
             earliest = (await cluster.earliest([partition]))[partition]
             if earliest <= reader.positions[number]:
                 return
+            if reader.positions[number]:
+                expired.append(Gaps(number, np.array([reader.positions[number]])))
             reader.positions[number] = earliest
             continue
         if records.ends:
+            if expired:
+                records, expired = replace(records, gaps=[*expired, *records.gaps]), []
             yield records.before(end) if records.end > end else records
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,19 @@ FRAMING_BYTES = 61 + 32
 
 # A record's key, value and timestamp.
 Entry = tuple[bytes | None, bytes | None, int]
+
+
+NO_END = 2**63 - 1
+
+
+class Gaps(NamedTuple):
+    """Where a reader has missed records of a partition."""
+
+    partition: int
+    # The first offset of each, in order.
+    offsets: np.ndarray
+    # Compaction removes a record only for a later one with its key, and that one is before this offset.
+    until: int = NO_END
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,8 @@ class Records:
     compacted: Collection[int] = ()
     # What one reader has made of exactly these records, for the others that share them.
     derived: dict[Hashable, Any] = field(default_factory=dict)
+    # A part has all those of the records that it was taken from.
+    gaps: Sequence[Gaps] = ()
 
     @classmethod
     def of(cls, topic: str, partition: int, entries: Sequence[Entry], start: int) -> Records:
@@ -78,7 +93,7 @@ class Records:
     def _part(self, rows: slice | np.ndarray) -> Records:
         keys, values = (own[rows] if isinstance(rows, slice) else own.take(rows) for own in (self.keys, self.values))
         numbers = (self.partitions[rows], self.offsets[rows], self.timestamps[rows])
-        return Records(self.topic, keys, values, *numbers, self.ends, self.drained_at, self.compacted)
+        return Records(self.topic, keys, values, *numbers, self.ends, self.drained_at, self.compacted, gaps=self.gaps)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from aiokafka import codec, errors
 from aiokafka.record.util import decode_varint
 
-from stream_service.kafka.records import Records
+from stream_service.kafka.records import Gaps, Records
 from transform_core.errors import Stopped
 from transform_core.formats import binary
 from transform_core.limits import MIB
@@ -67,20 +67,36 @@ def unpack(
     """
     batches: list[_Batch] = []
     ends: dict[int, int] = {}
-    compacted: set[int] = set()
+    compacted: dict[int, list[tuple[int, int]]] = {}
     size = count = 0
     for partition, part in parts.items():
+        start = positions[partition]
         for end, has_gap, batch in _committed(topic, partition, part, positions[partition]) if part.data else ():
             if size >= most_bytes or count >= _MOST_RECORDS:
-                yield replace(_records(topic, batches, ends), compacted=compacted), False
-                batches, ends, compacted, size, count = [], {}, set(), 0, 0
+                yield _with_gaps(_records(topic, batches, ends), compacted, parts), False
+                batches, ends, compacted, size, count = [], {}, {}, 0, 0
             ends[partition] = end
             if has_gap:
-                compacted.add(partition)
+                compacted.setdefault(partition, []).append((start, end))
+            start = end
             if batch:
                 batches.append(batch)
                 size, count = size + len(batch.body), count + batch.records
-    yield replace(_records(topic, batches, ends), compacted=compacted), True
+    yield _with_gaps(_records(topic, batches, ends), compacted, parts), True
+
+
+def _with_gaps(
+    records: Records, compacted: Mapping[int, list[tuple[int, int]]], parts: Mapping[int, Fetched]
+) -> Records:
+    """`compacted` has the ranges of offsets that lack some. Elsewhere, one without a record is a transaction's."""
+    gaps = []
+    for partition, ranges in compacted.items():
+        own, (starts, ends) = records.offsets[records.partitions == partition], np.array(ranges).T
+        absent = np.setdiff1d(np.concatenate([starts, own + 1]), own)
+        places = np.searchsorted(starts, absent, "right") - 1
+        until = max(parts[partition].written_end, records.ends[partition])
+        gaps.append(Gaps(partition, absent[(places >= 0) & (absent < ends[places])], until))
+    return replace(records, compacted=set(compacted), gaps=gaps)
 
 
 def end_of(topic: str, part: Fetched) -> int:

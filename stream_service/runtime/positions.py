@@ -52,6 +52,8 @@ class Position(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For a keyed source: a time in milliseconds at which nothing was left to read, and see `missed_deletes.py`.
     level_at: int = 0
     may_lack_deletes: bool = False
+    # The last offset that `resume --skip` passed because its record had expired.
+    missed: int | None = None
     # How many of the deployment's truncates of this source have been applied.
     truncates: int = 0
     # Whether a rebuild's differences are still to be written.

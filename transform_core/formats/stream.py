@@ -32,6 +32,8 @@ class Decoded:
     changes: ChangeDetails = field(default_factory=ChangeDetails)
     # Whether rows have values of earlier records, and so may be larger than their own.
     is_filled: bool = False
+    # The records before which a change of their key may have been missed.
+    after_gaps: Collection[int] = ()
 
     @property
     def unusable(self) -> list[int]:

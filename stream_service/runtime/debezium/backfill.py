@@ -1,4 +1,7 @@
-"""Learns, once, the keys and large values of the records before a task's position. Weir 0.1 stored none."""
+"""Learns of the records before a task's position that its state doesn't reflect.
+
+Weir 0.1 stored none of their keys and large values, and `resume --skip` passes expired ones unread.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from stream_service.operators.normalize import source_keys
 from stream_service.planner.plan import Plan, normalize_id
 from stream_service.runtime.commits import Committer
 from stream_service.runtime.dataflow import Dataflow, Steps
+from stream_service.runtime.debezium.known_keys import Gap
 from stream_service.runtime.debezium.source import DebeziumSource
 from stream_service.runtime.debezium.truncates import CHUNK_KEYS
 from stream_service.runtime.debezium.upserts import Upserts
@@ -32,7 +36,14 @@ async def backfill(cluster: Cluster, plan: Plan, committer: Committer) -> None:
             normalized = dataflow.states[normalize_id(streams[task.channel])]
             earliest = min((await cluster.earliest([task.input]))[task.input], position.offset)
             await committer.submit(_ending(dataflow, source.upserts, partition, normalized, earliest))
+        if position.missed is not None:
+            await committer.submit(_missing(dataflow, source.upserts, partition, position.missed))
     await committer.finish()
+
+
+def _missing(dataflow: Dataflow, upserts: Upserts, partition: int, offset: int) -> Steps:
+    upserts.known.add_gap(partition, Gap(offset))
+    yield dataflow.end_step()
 
 
 def _learning(dataflow: Dataflow, upserts: Upserts, partition: int, records: Records) -> Steps:

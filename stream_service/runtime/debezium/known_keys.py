@@ -9,11 +9,12 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_128_digest
 
+from stream_service.kafka.records import NO_END
 from stream_service.state.state import PREFIX_BYTES, State, after
 from transform_core.formats.source_positions import SourcePosition, Truncate
 
 # A key's values are apart from its entry, so that they are read and written only when they must be.
-_ENTRY, _VALUES, _TRUNCATES, _BACKFILL = b"k", b"v", b"t", b"b"
+_ENTRY, _VALUES, _TRUNCATES, _BACKFILL, _GAPS = b"k", b"v", b"t", b"b", b"g"
 _LAYOUT = struct.Struct(">qqqqI16s")
 
 # A partition, and a key in it.
@@ -28,6 +29,13 @@ class Entry(NamedTuple):
     table: int
     values_bytes: int
     values_digest: bytes
+
+
+class Gap(NamedTuple):
+    """An offset whose record was missed. A record before `until` may have left out a value which that one set."""
+
+    offset: int
+    until: int = NO_END
 
 
 class KnownKeys:
@@ -48,7 +56,9 @@ class KnownKeys:
         for key, stored in self._state.scanner(_ENTRY)(prefix + start, after(prefix)):
             yield key[PREFIX_BYTES:], _entry(stored)
 
-    def put(self, key: Key, old: Entry | None, offset: int, position: SourcePosition, table: int, values: bytes) -> None:
+    def put(
+        self, key: Key, old: Entry | None, offset: int, position: SourcePosition, table: int, values: bytes
+    ) -> None:
         digest, writes = xxh3_128_digest(values), self._state.writes
         writes[self._at(_ENTRY, key)] = _LAYOUT.pack(offset, *position, table, len(values), digest)
         if digest != old.values_digest if old else values:
@@ -68,6 +78,17 @@ class KnownKeys:
 
     def put_truncates(self, partition: int, truncates: Sequence[Truncate]) -> None:
         self._state.writes[self._state.prefix(partition, _TRUNCATES)] = msgspec.json.encode(truncates)
+
+    def gaps(self, partition: int) -> list[Gap]:
+        stored = self._state.get(self._state.prefix(partition, _GAPS))
+        return msgspec.json.decode(stored, type=list[Gap]) if stored else []
+
+    def add_gap(self, partition: int, gap: Gap) -> None:
+        """Only those are kept that cast doubt on something which no other does."""
+        old = self.gaps(partition)
+        if not any(each.offset >= gap.offset and each.until >= gap.until for each in old):
+            kept = [each for each in old if each.offset > gap.offset or each.until > gap.until]
+            self._state.writes[self._state.prefix(partition, _GAPS)] = msgspec.json.encode([*kept, gap])
 
     def backfill_offset(self, partition: int) -> int | None:
         """Where the partition's backfill goes on from. None once that is done."""

@@ -51,8 +51,13 @@ class LastValues:
                     return max(row, 1)
         return len(records)
 
-    def fill(self, records: Records, decoded: Decoded, keys: Sequence[Key | None]) -> tuple[list[pa.Array], Reasons]:
-        """Each large column as it is after each record, and reasons for the records that need an unknown value."""
+    def fill(
+        self, records: Records, decoded: Decoded, keys: Sequence[Key | None], after_gaps: Collection[int]
+    ) -> tuple[list[pa.Array], Reasons]:
+        """Each large column as it is after each record, and reasons for the records that need an unknown value.
+
+        The records `after_gaps` can't rely on any earlier value.
+        """
         given = [self._given(number, records, decoded) for number in range(len(self._columns))]
         needy = list(dict.fromkeys(key for _, left_out in given for row in left_out if (key := keys[row])))
         if not needy:
@@ -67,7 +72,8 @@ class LastValues:
         for column, (values, left_out), earlier in zip(self._columns, given, stored, strict=True):
             places, last = np.arange(len(records)), dict(first_places)
             for row, key in changes:
-                places[row] = last[key] = nowhere if row in deletes else last[key] if row in left_out else row
+                before = nowhere if row in after_gaps else last[key]
+                places[row] = last[key] = nowhere if row in deletes else before if row in left_out else row
             columns.append(pa.concat_arrays([values, earlier]).take(places))
             why = f"{column.name}: Debezium left this large value out, and no earlier one is known"
             unknown = [row for row in binary.where(columns[-1].is_null()) if row in left_out and keys[row]]

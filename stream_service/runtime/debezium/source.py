@@ -8,6 +8,7 @@ from dataclasses import replace
 from stream_service.kafka.records import Records
 from stream_service.operators.protocol import OperatorContext
 from stream_service.planner.plan import SourceNode
+from stream_service.runtime.debezium.gaps import note_gaps
 from stream_service.runtime.debezium.upserts import Upserts
 from stream_service.runtime.problems import Problem
 from stream_service.runtime.source import Source, SourceBatch
@@ -46,6 +47,8 @@ class DebeziumSource(Source):
         batch = super().next_batch()
         if len(batch.records):
             self.upserts.remember(batch.records)
+        else:
+            note_gaps(self.upserts.known, batch.records)
         truncates, self._unreported = self._unreported, {}
         return replace(batch, truncates=truncates)
 

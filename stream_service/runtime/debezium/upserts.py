@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from stream_service.kafka.records import Records
 from stream_service.operators.protocol import Reasons
+from stream_service.runtime.debezium.gaps import after_gaps, note_gaps
 from stream_service.runtime.debezium.known_keys import Key, KnownKeys
 from stream_service.runtime.debezium.last_values import LastValues
 from stream_service.runtime.debezium.truncates import Truncates
@@ -114,12 +115,14 @@ class Upserts:
                 self.known.put(key, old.get(key), offsets[row], changes.positions[row], changes.tables[row], values)
             elif key in old:
                 self.known.drop(key, old[key])
+        note_gaps(self.known, records)
 
     def _reading(self, records: Records) -> _Reading:
         written, keys, outdated = self._as_written(records), self._keys(records), self._outdated(records)
         for row in outdated:
             keys[row] = None
-        columns, unknown = self._values.fill(records, written, keys)
+        in_doubt = after_gaps(self.known, records, keys)
+        columns, unknown = self._values.fill(records, written, keys, in_doubt)
         reasons: Reasons = unknown | written.reasons | dict.fromkeys(written.changes.truncates, TRUNCATED)
         for row in outdated:
             reasons.pop(row, None)
@@ -139,6 +142,7 @@ class Upserts:
             reasons,
             binary.column([key and key[1] for key in keys]),
             is_filled=bool(written.changes.left_out),
+            after_gaps=in_doubt,
         )
         return _Reading(records, decoded, latest)
 
@@ -159,7 +163,9 @@ class Upserts:
         if not self._truncates.has_applied_any:
             return []
         changes = self._as_written(records).changes
-        places = zip(records.partitions.tolist(), records.offsets.tolist(), changes.positions, changes.tables, strict=True)
+        places = zip(
+            records.partitions.tolist(), records.offsets.tolist(), changes.positions, changes.tables, strict=True
+        )
         return np.flatnonzero([self._truncates.is_outdated(*place) for place in places]).tolist()
 
     def _applicable(self, records: Records) -> dict[int, Truncate]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from stream_service.kafka.records import Records
 from stream_service.operators.lookup import LookupIndex
-from stream_service.runtime.debezium.known_keys import KnownKeys
+from stream_service.runtime.debezium.gaps import note_gaps
+from stream_service.runtime.debezium.known_keys import Gap, KnownKeys
 from stream_service.runtime.debezium.upserts import Upserts
 from stream_service.runtime.lookups.stream_rows import StreamRows, Truncates, last_of_each
 from stream_service.state.state import State
@@ -38,6 +39,8 @@ class DebeziumRows(StreamRows):
             self._upserts = Upserts(self.stream, self._index.columns, self._state, partitions)
             self._partitions = partitions
         if not len(records):
+            note_gaps(self._upserts.known, records)
+            self._save_state()
             yield records
             return
         for part, decoded in self._upserts.read(records):
@@ -67,6 +70,16 @@ class DebeziumRows(StreamRows):
         self._save_state()
         self._upserts = None
 
+    def gaps(self) -> dict[int, list[Gap]]:
+        known = KnownKeys(self._state)
+        return {partition: own for partition in range(self._partitions) if (own := known.gaps(partition))}
+
+    def add_gaps(self, gaps: Mapping[int, Sequence[Gap]]) -> None:
+        for partition, own in gaps.items():
+            for gap in own:
+                KnownKeys(self._state).add_gap(partition, gap)
+        self._save_state()
+
     def _save_state(self) -> None:
         self._store.write(self._state.seal()[0])
         self._state.forget()
@@ -83,7 +96,8 @@ class DebeziumRows(StreamRows):
         fields = dict(zip(distinct, self._fields.get_many(distinct), strict=True))
         for row, name in enumerate(names):
             if name is not None:
-                values[row], fields[name] = (None, None) if row in deletes else completed(values[row], fields[name])
+                earlier = None if row in decoded.after_gaps else fields[name]
+                values[row], fields[name] = (None, None) if row in deletes else completed(values[row], earlier)
         self._fields.write(fields)
         return replace(records, keys=keys, values=binary.column(values)).where(last_of_each(keys))
 

@@ -20,7 +20,8 @@ from xxhash import xxh3_64_digest
 from stream_service.catalog.models import Deployment, lookup_channel
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.reader import read_range
-from stream_service.kafka.records import Records, Send
+from stream_service.kafka.records import Gaps, Records, Send
+from stream_service.runtime.debezium.known_keys import Gap
 from stream_service.runtime.exchange import MESSAGE_BYTES
 from transform_core.formats import binary
 from transform_core.formats.source_positions import Truncate
@@ -47,6 +48,7 @@ class Progress(msgspec.Struct, frozen=True):
     # It rises, to at least the sum of the offsets, whenever rows are deleted that had no tombstone.
     swept_at: int = 0
     truncates: dict[int, list[Truncate]] = {}
+    gaps: dict[int, list[Gap]] = {}
 
     def offset(self, partition: int) -> int:
         return self.offsets.get(partition, 0)
@@ -98,6 +100,8 @@ class StreamCopy:
                 partitions=partitions.astype(np.int32),
                 offsets=np.zeros_like(own.offsets),
                 ends={},
+                # A value that one of them still leaves out wasn't known, so none may take it from the one before.
+                gaps=[Gaps(partition, np.array([0]), 1) for partition in np.unique(partitions).tolist()],
             )
 
     async def _end(self) -> int:

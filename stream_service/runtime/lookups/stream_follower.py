@@ -18,6 +18,7 @@ from stream_service.kafka.reader import Reader
 from stream_service.kafka.records import Records
 from stream_service.operators.lookup import LookupIndex
 from stream_service.runtime.commits import Committer
+from stream_service.runtime.debezium.known_keys import Gap
 from stream_service.runtime.lookups.debezium_rows import rows_of_stream
 from stream_service.runtime.lookups.stream_copy import Progress, StreamCopy
 from stream_service.runtime.missed_deletes import may_have_missed_deletes, missing_from, read_keys, scratch_store
@@ -111,6 +112,8 @@ class StreamFollower:
         if not expired:
             raise Unavailable(f"Kafka's brokers disagree about the topic {self.topic}.")
         if not await self._restore_if_further(expired):
+            missed = {partition: [Gap(at)] for partition in expired if (at := self._progress.offset(partition))}
+            await self._off_loop(self._rows.add_gaps, missed)
             self._progress = replace(self._progress, offsets=self._progress.offsets | expired)
 
     async def _restore_if_further(self, partitions: Collection[int]) -> bool:
@@ -126,6 +129,7 @@ class StreamFollower:
         async for records in self._copy.records():
             await self._off_loop(deque, self._rows.read(records, self._partitions), 0)
         await self._off_loop(self._rows.restore_truncates, copied.truncates)
+        await self._off_loop(self._rows.add_gaps, copied.gaps)
         # One that starts from nothing has no row whose delete it could have missed.
         self._progress = copied if copied.offsets else replace(copied, level_at=began)
         await self._off_loop(self._note)
@@ -148,7 +152,9 @@ class StreamFollower:
         if (changes := next(parts, None)) is None:
             return False
         offsets = self._progress.offsets | dict(changes.ends)
-        self._progress = replace(self._progress, offsets=offsets, truncates=self._rows.truncates())
+        self._progress = replace(
+            self._progress, offsets=offsets, truncates=self._rows.truncates(), gaps=self._rows.gaps()
+        )
         self._note()
         copied = np.array([self._copied.get(partition, 0) for partition in range(self._partitions)])
         # A truncate's tombstones have negative offsets.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from stream_service.kafka.records import Records
 from stream_service.operators.lookup import LookupIndex
+from stream_service.runtime.debezium.known_keys import Gap
 from stream_service.runtime.lookups.stream_copy import fits_copy
 from transform_core.formats.source_positions import Truncate
 from transform_core.formats.stream import Decoded, StreamCodec
@@ -49,6 +50,12 @@ class StreamRows:
 
     def restore_truncates(self, truncates: Truncates) -> None:
         """Once the rows that they left are in the index. Only Debezium has any."""
+
+    def gaps(self) -> dict[int, list[Gap]]:
+        return {}
+
+    def add_gaps(self, gaps: Mapping[int, Sequence[Gap]]) -> None:
+        """By partition. They matter only to Debezium's changes, which rely on earlier ones."""
 
     def _apply(self, records: Records, decoded: Decoded) -> Records:
         """Gives each key's last record, with the key in its one spelling, or else a tombstone."""

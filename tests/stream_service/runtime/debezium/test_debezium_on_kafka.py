@@ -9,6 +9,7 @@ from stream_service.runtime import loop
 from stream_service.runtime.debezium.upserts import Upserts
 from stream_service.runtime.stop_conditions import Pauses
 from tests.support.advice import follow
+from tests.support.compaction import compact_until, keys_in
 from tests.support.debezium import LEFT_OUT, change
 from tests.support.kafka import Kafka
 from tests.support.waiting import until_state
@@ -142,4 +143,24 @@ async def test_a_retried_truncate_spares_later_rows_whose_records_have_expired(i
     async with Worker(idle.settings):
         await idle.retry("o")
         assert [row[0] for row in await rows_of(idle, "o")] == left
-        assert ["has left the source topic" in row["reason"] for row in await idle.problems("o")] == [True] * (1 in left)
+        assert ["has left the source topic" in row["reason"] for row in await idle.problems("o")] == [True] * (
+            1 in left
+        )
+
+
+@pytest.mark.parametrize("how", ["expired", "compacted"])
+async def test_a_value_from_before_missed_records_is_unknown(idle, how):
+    write, kafka = await source(idle, 1), Kafka(idle)
+    await idle.deploy(sql=COPY)
+    await write(0, "c", 1, id=1, n=1, body="A")
+    async with Worker(idle.settings):
+        await idle.wait()
+    await write(0, "u", 2, id=1, n=2, body="B")
+    await write(0, "u", 3, id=1, n=3, body=LEFT_OUT)
+    await (kafka.expire("cdc", 2) if how == "expired" else compact_until(kafka, "cdc", lambda b: len(keys_in(b)) == 1))
+    async with Worker(idle.settings):
+        if how == "expired":
+            await until_state(idle, "o", "stopped")
+            await idle.resume("o", skip=True)
+        assert await rows_of(idle, "o") == [(1, 1, "A")]
+        assert "REPLICA IDENTITY" in (await idle.problems("o"))[0]["reason"]
