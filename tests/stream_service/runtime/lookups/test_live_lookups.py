@@ -1,5 +1,6 @@
 """Lookups on a real broker: what they keep, what they reread, and what they wait for."""
 
+import asyncio
 import shutil
 from contextlib import closing
 
@@ -9,6 +10,7 @@ from stream_service import Worker
 from stream_service.catalog.catalog import Catalog
 from stream_service.kafka.writer import Writer
 from stream_service.operators.lookup import LookupIndex
+from stream_service.runtime.table_sink import Copier
 from tests.support.compaction import compact_until, keys_in
 from tests.support.kafka import Kafka, internal_topic
 from tests.support.waiting import status_of, until, until_state, until_status
@@ -230,3 +232,39 @@ async def test_a_lookup_waits_for_no_window_and_no_deleted_transform(weir):
     await until_status(weir, "named", lambda row: row["waits_for"] == "unpaid, which is paused")
     await weir.delete("unpaid")
     await until_status(weir, "named", lambda row: row["written"] == 2)
+
+
+async def test_a_worker_that_was_away_gets_a_compacted_delete_from_the_copy(idle, tmp_path):
+    shop, state = Shop(idle), idle.settings.home / "workers"
+    await idle.deploy(sql=ORDERS + CUSTOMERS.format(1) + "\n" + NAMED.format("name"))
+    await idle.publish("customers", customers([0, 1]))
+    async with Worker(idle.settings):
+        await shop.names([0])
+    shutil.copytree(state, tmp_path / "earlier")
+    await idle.publish("customers", [{"$delete": {"id": 0}}, *customers([2])])
+    async with Worker(idle.settings):
+        await shop.names([0])
+    await compact_until(shop.kafka, "customers", lambda batches: b"0" not in keys_in(batches))
+    await shop.kafka.configure("customers", {"cleanup.policy": "compact,delete", "retention.ms": "-1"})
+    shop.wipe_disk()
+    shutil.copytree(tmp_path / "earlier", state)
+    async with Worker(idle.settings):
+        assert await shop.names(range(3)) == [None, "name 1", "name 2"]
+
+
+async def test_a_table_that_a_pause_completed_holds_no_lookup_up(idle, monkeypatch):
+    await idle.deploy(
+        sql=f"""{ORDERS} {CUSTOMERS.format(1)}
+        CREATE TABLE cust (PRIMARY KEY (id)) AS SELECT id, name FROM customers;
+        CREATE STREAM named AS SELECT n, name FROM orders JOIN cust ON id = c"""
+    )
+    await idle.publish("customers", customers([1]))
+    with monkeypatch.context() as patched:
+        patched.setattr(Copier, "turn", lambda *_: asyncio.Event().wait())
+        async with Worker(idle.settings):
+            await until_status(idle, "cust", lambda row: row["written"] == 1)
+    await idle.pause("cust")
+    assert (await status_of(idle, "cust"))["lag"] == 0
+    await idle.publish("orders", [{"n": 0, "c": 1}])
+    async with Worker(idle.settings):
+        await until_status(idle, "named", lambda row: row["written"] == 1)
