@@ -234,7 +234,7 @@ def footprint_of(compiled: Compiled) -> Footprint:
     """A streaming transform's."""
     target = compiled.transform.target
     reads = {source.id: frozenset(column.name for column in source.columns) for source in compiled.transform.sources}
-    reads |= {each.of.id: frozenset(each.of.columns[n].name for n in each.wanted) for each in compiled.related}
+    reads |= {each.of.id: frozenset(each.of.columns[n].name for n in each.wanted) for each in compiled.lookup_tables}
     writes, rows = {target.id: frozenset(column.name for column in target.columns)}, frozenset([target.id])
     return Footprint(reads=reads, writes=writes, updates={}, rows=rows, replaces=rows)
 

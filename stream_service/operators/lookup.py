@@ -16,7 +16,7 @@ from stream_service.state.state import FORMAT_VERSION, after, shared_prefix
 from stream_service.state.stores import PrefixedStore, Store
 from transform_core.formats import binary
 from transform_core.limits import MIB, RESULT_BYTES
-from transform_core.plan.relations import LookupTable, Relation, related_in
+from transform_core.plan.relations import LookupTable, Relation, lookup_tables_in
 from transform_core.sql.engine import EvaluationError
 from transform_core.sql.lookup_programs import IndexKey, Request, index_keys, probes_of
 from transform_core.sql.program import NOTHING_LENT, Lent, Program
@@ -35,18 +35,18 @@ class LookupIndex:
     name's digest, its number of copies, and its columns.
     """
 
-    def __init__(self, related: LookupTable, keys: Sequence[IndexKey], store: Store, number: int) -> None:
-        self.related, self._store, self._prefix = related, store, shared_prefix(number)
+    def __init__(self, lookup_table: LookupTable, keys: Sequence[IndexKey], store: Store, number: int) -> None:
+        self.lookup_table, self._store, self._prefix = lookup_table, store, shared_prefix(number)
         # The positions of the columns that it holds. Rows are given to it as those columns.
-        self.columns = sorted(related.wanted)
-        self._schema = related.no_rows().schema
+        self.columns = sorted(lookup_table.wanted)
+        self._schema = lookup_table.no_rows().schema
         self._row_format = RowFormat(self._schema.types)
         self._entry_format = RowFormat([pa.int32(), *[pa.binary()] * len(keys)])
         self._programs = {key: key.program() for key in keys}
         self._maps = {key: Multimap(store, self._prefix + _INDEX + n.to_bytes(2)) for n, key in enumerate(keys)}
         # For whoever feeds it. A crash never keeps a write, here or in the index, without all earlier ones.
         self.notes = PrefixedStore(store, self._prefix + _NOTE)
-        self._layout = (FORMAT_VERSION, related.of.model_dump_json(), self.columns, [key.identity for key in keys])
+        self._layout = (FORMAT_VERSION, lookup_table.of.model_dump_json(), self.columns, [key.identity for key in keys])
 
     def upsert(self, names: Sequence[bytes], columns: Sequence[pa.Array], is_row: np.ndarray) -> None:
         """Replaces the rows with these names, which are distinct. One that isn't a row leaves only its name."""
@@ -92,7 +92,7 @@ class LookupIndex:
             sizes.append(len(member))
             if (total := total + len(member)) > RESULT_BYTES:
                 limit = f"the limit of {RESULT_BYTES // MIB} MiB"
-                raise EvaluationError(f"the rows of {self.related.of.name} that have its key are over {limit}")
+                raise EvaluationError(f"the rows of {self.lookup_table.of.name} that have its key are over {limit}")
         owners, asked, count = np.array(places, np.int64), keys.indices.to_numpy(), len(keys.dictionary)
         return np.bincount(owners, minlength=count)[asked], np.bincount(owners, sizes, count)[asked]
 
@@ -144,7 +144,7 @@ class LookupIndex:
 
 
 def indexes_of(plan: Relation, store: Store) -> dict[LookupTable, LookupIndex]:
-    return {each: LookupIndex(each, index_keys(plan, each), store, n) for n, each in enumerate(related_in(plan))}
+    return {each: LookupIndex(each, index_keys(plan, each), store, n) for n, each in enumerate(lookup_tables_in(plan))}
 
 
 class Matches:
@@ -157,11 +157,11 @@ class Matches:
         self, arrays: Sequence[pa.Array | None], now: pa.Array, skip: Sequence[int], widest: int
     ) -> tuple[Lent, set[int]]:
         """The rows to lend the program, and the input records that have a key which no row has."""
-        found: dict[LookupTable, set[bytes]] = {probe.related: set() for probe in self._probes}
+        found: dict[LookupTable, set[bytes]] = {probe.lookup_table: set() for probe in self._probes}
         missed: set[int] = set()
         lent = NOTHING_LENT
         for probe in self._probes:
-            index, own, multiplies = self._indexes[probe.related], found[probe.related], lent.multiplies
+            index, own, multiplies = self._indexes[probe.lookup_table], found[probe.lookup_table], lent.multiplies
             for request in probe.run(arrays, now, skip, widest, lent):
                 counts, sizes = index.find(request, own)
                 multiplies |= bool(counts.max(initial=0) > 1 or sizes.sum() > RESULT_BYTES)
@@ -169,7 +169,7 @@ class Matches:
                     missed.update(request.records[counts == 0].tolist())
             rows = index.rows(own)
             has_copies = len(rows) > len(own)
-            lent = Lent({**lent.rows, probe.related: rows}, multiplies or has_copies)
+            lent = Lent({**lent.rows, probe.lookup_table: rows}, multiplies or has_copies)
         return lent, missed
 
 

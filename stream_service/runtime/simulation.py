@@ -168,14 +168,14 @@ class Simulation:
 
     def _refresh(self, index: LookupIndex) -> None:
         if index not in self._lookups:
-            is_table = isinstance(index.related.of, Table)
+            is_table = isinstance(index.lookup_table.of, Table)
             self._lookups[index] = (
                 TableRows(index, self._stores) if self._stores and is_table else rows_of_stream(index)
             )
         if isinstance(rows := self._lookups[index], TableRows):
             deque(rows.refresh(), maxlen=0)
             return
-        name = index.related.of.id
+        name = index.lookup_table.of.id
         for partition in range(self._partitions[name]):
             while len(records := self._records(name, partition, self._looked_up[index, partition], self._batch_size)):
                 deque(rows.read(records, self._partitions[name]), maxlen=0)

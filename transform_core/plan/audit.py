@@ -48,8 +48,8 @@ def _streams_read(live: LiveColumns) -> Iterator[tuple[Stream, Collection[int]]]
     for step, needed in live.items():
         if isinstance(step, Scan):
             yield step.stream, [position for position, slot in enumerate(step.slots) if slot in needed]
-        elif isinstance(step, Lookup) and isinstance(related := step.scan.related.of, Stream):
-            yield related, step.scan.related.wanted
+        elif isinstance(step, Lookup) and isinstance(lookup_table := step.scan.lookup_table.of, Stream):
+            yield lookup_table, step.scan.lookup_table.wanted
 
 
 def _debezium_changes(stream: Stream, read: Collection[int]) -> Iterator[Change]:

@@ -13,7 +13,7 @@ from transform_core.plan.binding.query import QueryBinder, Selection
 from transform_core.plan.binding.target import filled_columns, fit_to_target, infer_columns
 from transform_core.plan.check_keys import check_keys
 from transform_core.plan.plan_lookups import check_lookups
-from transform_core.plan.relations import Join, LookupTable, Relation, Scan, joins_in, related_in
+from transform_core.plan.relations import Join, LookupTable, Relation, Scan, joins_in, lookup_tables_in
 from transform_core.sql.engine import EvaluationError
 from transform_core.sql.join_programs import programs_of
 from transform_core.sql.render import render
@@ -35,8 +35,8 @@ class Compiled:
     join: Join | None
 
     @property
-    def related(self) -> list[LookupTable]:
-        return related_in(self.plan)
+    def lookup_tables(self) -> list[LookupTable]:
+        return lookup_tables_in(self.plan)
 
 
 def compile_statement(
@@ -60,7 +60,7 @@ def compile_statement(
     filled = {column.name for column in stream.columns}
     plan = binder.project(Selection(selection.input, tuple(item for item in items if item.name in filled)))
     sources = tuple({scan.stream.id: scan.stream for scan in plan.walk() if isinstance(scan, Scan)}.values())
-    lookups = tuple(related.of for related in related_in(plan))
+    lookups = tuple(lookup_table.of for lookup_table in lookup_tables_in(plan))
     transform = Transform.model_validate(
         {
             "name": name,

@@ -15,7 +15,7 @@ def as_lookup(join: Join) -> Join | Lookup:
     theirs, ours = sides[0], 1 - sides[0]
     scan = join.inputs[theirs]
     assert isinstance(scan, LookupScan)
-    name = scan.related.of.name
+    name = scan.lookup_table.of.name
     if len(sides) > 1:
         raise Refused(
             f"{name} is looked up for a record, and no stream comes before this join.", "Put the stream first."

@@ -114,7 +114,7 @@ class LookupTable:
 class LookupScan(Relation):
     """It stands in a plan only until its join becomes a Lookup."""
 
-    related: LookupTable
+    lookup_table: LookupTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,8 +216,8 @@ def key_slots(of: DataObject, slots: Sequence[Slot]) -> list[Slot]:
     return [slot for slot, column in zip(slots, of.columns, strict=False) if column.name in of.key]
 
 
-def related_in(plan: Relation) -> list[LookupTable]:
-    return list({relation.scan.related: None for relation in plan.walk() if isinstance(relation, Lookup)})
+def lookup_tables_in(plan: Relation) -> list[LookupTable]:
+    return list({relation.scan.lookup_table: None for relation in plan.walk() if isinstance(relation, Lookup)})
 
 
 def joins_in(plan: Relation) -> list[Join]:

@@ -42,7 +42,7 @@ def cannot_collide(plan: Relation, key: Sequence[Slot]) -> bool:
 def _fans_out(step: Relation) -> bool:
     """Whether one record can give several rows."""
     if isinstance(step, Lookup):
-        key = set(key_slots(step.scan.related.of, step.scan.slots))
+        key = set(key_slots(step.scan.lookup_table.of, step.scan.slots))
         return not key or not key <= {theirs.slot for _, theirs in step.keys}
     return isinstance(step, Join | Unnest)
 

@@ -32,7 +32,7 @@ def column_sources(roots: Iterable[Relation]) -> dict[Slot, Sources]:
         if isinstance(step, Scan | TableScan):
             found |= _own(step.stream if isinstance(step, Scan) else step.table, step.slots)
         elif isinstance(step, Lookup):
-            found |= _own(step.scan.related.of, step.scan.slots)
+            found |= _own(step.scan.lookup_table.of, step.scan.slots)
         else:
             reads = _reads(step)
             added = zip(step.slots[len(step.slots) - len(reads) :], reads, strict=True)

@@ -65,7 +65,7 @@ class Probe:
     """Finds the keys that one of a program's lookups will compare."""
 
     def __init__(self, program: Program, lookup: Lookup) -> None:
-        self.related = lookup.scan.related
+        self.lookup_table = lookup.scan.lookup_table
         self._searches = _searches_of(lookup)
         own, self._late = [key for key, _ in lookup.keys], _late_equalities(lookup)
         values = [*(key_by_value(tried(key)) for key in own), *(failure_of(own[n], "ON") for n in self._late)]
@@ -96,9 +96,11 @@ def probes_of(program: Program) -> list[Probe]:
     return [Probe(program, step) for step in steps if isinstance(step, Lookup)]
 
 
-def index_keys(plan: Relation, related: LookupTable) -> list[IndexKey]:
+def index_keys(plan: Relation, lookup_table: LookupTable) -> list[IndexKey]:
     """All by which the plan finds the rows of a table or a stream."""
-    lookups = dict.fromkeys(step for step in plan.walk() if isinstance(step, Lookup) and step.scan.related is related)
+    lookups = dict.fromkeys(
+        step for step in plan.walk() if isinstance(step, Lookup) and step.scan.lookup_table is lookup_table
+    )
     return list(dict.fromkeys(search.key for lookup in lookups for search in _searches_of(lookup)))
 
 

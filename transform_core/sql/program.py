@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from transform_core import limits
 from transform_core.formats.fields import Reasons
 from transform_core.objects import METADATA, Stream
-from transform_core.plan.relations import Join, LookupTable, Relation, Scan, Unnest, related_in
+from transform_core.plan.relations import Join, LookupTable, Relation, Scan, Unnest, lookup_tables_in
 from transform_core.sql.engine import Engine, EvaluationError
 from transform_core.sql.render import BatchQuery, Feed
-from transform_core.sql.render_lookup import related_name
+from transform_core.sql.render_lookup import lookup_table_name
 from transform_core.types import Type
 
 
@@ -55,7 +55,7 @@ class Program:
         self._usual = (
             self._streaming if any(isinstance(step, Unnest) for step in _steps(plan)) else Engine(prepares=True)
         )
-        self._related = related_in(plan)
+        self._lookup_tables = lookup_tables_in(plan)
         self.reads_now = query.reads_now
         self.reads = [index in reads for index in range(len(inputs))]
 
@@ -90,9 +90,12 @@ class Program:
             wanted[list(skip)] = False
             batch = batch.filter(wanted)
         engine = self._streaming if lent.multiplies else self._usual
-        for related in self._related:
-            if related.wanted:
-                engine.lend(related_name(related), lent.rows[related] if related in lent.rows else related.no_rows())
+        for lookup_table in self._lookup_tables:
+            if lookup_table.wanted:
+                engine.lend(
+                    lookup_table_name(lookup_table),
+                    lent.rows[lookup_table] if lookup_table in lent.rows else lookup_table.no_rows(),
+                )
         result = engine.run(f"SELECT * EXCLUDE (_now) FROM ({self._sql})", batch, widest)
         records, problems, *values = (column.combine_chunks() for column in result.columns)
         failed = records.filter(pc.is_valid(problems)).to_pylist()

@@ -14,10 +14,10 @@ from transform_core.plan.relations import Filter, Lookup, Project, Relation, Uni
 from transform_core.plan.simplify_unions import simplify_union
 from transform_core.sql.failing_rows import failure_of
 from transform_core.sql.modes import PROVENANCE, STREAM
-from transform_core.sql.render_lookup import related_name
+from transform_core.sql.render_lookup import lookup_table_name
 from transform_core.sql.render_step import render_leaf, render_step
 
-__all__ = ["BatchQuery", "Feed", "failure_of", "related_name", "render", "tried"]
+__all__ = ["BatchQuery", "Feed", "failure_of", "lookup_table_name", "render", "tried"]
 
 # Whether this batch feeds a leaf of the plan: a stream, or a join. Its columns are named i0, i1 and so on.
 Feed = Callable[[Relation], bool]

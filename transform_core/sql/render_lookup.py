@@ -13,9 +13,9 @@ from transform_core.sql.failing_rows import Check, checks_of, failure_of, outcom
 from transform_core.sql.modes import PROVENANCE, STREAM
 
 
-def related_name(related: LookupTable) -> str:
+def lookup_table_name(lookup_table: LookupTable) -> str:
     """The name under which a query expects the table's rows."""
-    return f"related_{related.of.id.encode().hex()}"
+    return f"related_{lookup_table.of.id.encode().hex()}"
 
 
 def render_lookup(step: Lookup, kept: Sequence[Slot], rows: str) -> str:
@@ -25,15 +25,15 @@ def render_lookup(step: Lookup, kept: Sequence[Slot], rows: str) -> str:
     # What only our keys read needn't pass the join.
     joined = {*kept, *(step.condition.reads if step.condition else ())}
     ours = [slot for slot in step.inputs[0].slots if slot in joined]
-    scan.related.wanted.update(map(scan.slots.index, theirs))
+    scan.lookup_table.wanted.update(map(scan.slots.index, theirs))
     found = ", ".join(f"v{scan.slots.index(slot)} AS {slot.id}" for slot in theirs)
-    related = f"(SELECT true AS _found, {found} FROM {related_name(scan.related)})"
+    lookup_table = f"(SELECT true AS _found, {found} FROM {lookup_table_name(scan.lookup_table)})"
 
     checks = checks_of(step, kept, STREAM.wording)
-    keyed = _with_keys(step, checks[: len(step.keys)], ours, rows, related)
+    keyed = _with_keys(step, checks[: len(step.keys)], ours, rows, lookup_table)
     on = " AND ".join(f"{key.sql} = _key{n}" for n, (_, key) in enumerate(step.keys) if not key.failures)
     # The batch stands on the right, which is the side that DuckDB hashes.
-    marked = _with_condition(checks[-1] if step.condition else None, f"{related} RIGHT JOIN ({keyed}) ON {on}")
+    marked = _with_condition(checks[-1] if step.condition else None, f"{lookup_table} RIGHT JOIN ({keyed}) ON {on}")
 
     columns = [f"CASE WHEN _test.v THEN {s.id} END AS {s.id}" if s in theirs else s.id for s in kept]
     wanted = f"_test.v OR _problem IS NOT NULL OR ({step.keeps_unmatched} AND _first)"
@@ -41,7 +41,7 @@ def render_lookup(step: Lookup, kept: Sequence[Slot], rows: str) -> str:
     return f"{select([*STREAM.carried, *columns], f'({marked})')} WHERE {wanted} ORDER BY {order}"
 
 
-def _with_keys(step: Lookup, keys: Sequence[Check], ours: Sequence[Slot], rows: str, related: str) -> str:
+def _with_keys(step: Lookup, keys: Sequence[Check], ours: Sequence[Slot], rows: str, lookup_table: str) -> str:
     """The rows, numbered in `_row`, with their keys, and with their reason so far in `_failed`."""
     late = {key.asked.after_keys: key for key in keys if key.asked.after_keys and key.value.failures}
     at_once = [replace(key, value=tried(key.value)) if key.asked.after_keys else key for key in keys]
@@ -50,10 +50,10 @@ def _with_keys(step: Lookup, keys: Sequence[Check], ours: Sequence[Slot], rows: 
     columns += [f"{sql} AS _key{number}" for number, sql in enumerate(computed.values)]
     columns += [f"{failure_of(key.value, key.name).sql} AS _why{number}" for number, key in late.items()]
     keyed = select([*PROVENANCE, *columns], computed.source)
-    return _with_late_failures(keyed, related, [safe(key) for _, key in step.keys], late) if late else keyed
+    return _with_late_failures(keyed, lookup_table, [safe(key) for _, key in step.keys], late) if late else keyed
 
 
-def _with_late_failures(rows: str, related: str, their_keys: Sequence[str], late: Iterable[int]) -> str:
+def _with_late_failures(rows: str, lookup_table: str, their_keys: Sequence[str], late: Iterable[int]) -> str:
     """A later key fails only for a row that the keys before it have matched."""
     reasons = []
     for number in late:
@@ -61,7 +61,7 @@ def _with_late_failures(rows: str, related: str, their_keys: Sequence[str], late
         keys = ", ".join(f"{sql} AS _their{n}" for n, sql in enumerate(their_keys[:number]))
         on = " AND ".join(f"_their{n} = _key{n}" for n in range(number))
         # With no failing row to hash, DuckDB reads nothing of the other side.
-        matched = f"SELECT DISTINCT * FROM (SELECT {keys} FROM {related}) SEMI JOIN {failing} ON {on}"
+        matched = f"SELECT DISTINCT * FROM (SELECT {keys} FROM {lookup_table}) SEMI JOIN {failing} ON {on}"
         reasons.append(f"CASE WHEN _row IN (SELECT _row FROM ({matched}) JOIN {failing} ON {on}) THEN _why{number} END")
     failed = f"coalesce(_failed, {', '.join(reasons)})"
     return f"WITH keyed AS MATERIALIZED ({rows}) SELECT * REPLACE ({failed} AS _failed) FROM keyed"

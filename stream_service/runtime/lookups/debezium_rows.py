@@ -103,5 +103,5 @@ class DebeziumRows(StreamRows):
 
 
 def rows_of_stream(index: LookupIndex, before_sweep: Callable[[], None] = lambda: None) -> StreamRows:
-    assert isinstance(index.related.of, Stream)
-    return (DebeziumRows if index.related.of.format == "debezium" else StreamRows)(index, before_sweep)
+    assert isinstance(index.lookup_table.of, Stream)
+    return (DebeziumRows if index.lookup_table.of.format == "debezium" else StreamRows)(index, before_sweep)

@@ -36,7 +36,7 @@ class Lookups:
     async def start(self) -> None:
         for index in self._committer.dataflow.indexes.values():
             await self._host.off_loop(index.keep_if_from, self._origin(index))
-            if isinstance(index.related.of, Stream):
+            if isinstance(index.lookup_table.of, Stream):
                 self._streams.append(StreamFollower(self._cluster, self._committer, index, self._writes_copies))
             else:
                 self._tables.append(await self._host.off_loop(TableRows, index, self._host.stores))
@@ -89,6 +89,6 @@ class Lookups:
 
     def _origin(self, index: LookupIndex) -> str:
         """What its rows and keys depend on, beside the statement."""
-        deployment, of = self._deployment, index.related.of
+        deployment, of = self._deployment, index.lookup_table.of
         topics = [of.topic, deployment.topic(lookup_channel(of))] if isinstance(of, Stream) else []
         return repr(([deployment.topic_ids.get(t) for t in topics], sorted(deployment.secret_fingerprints.items())))

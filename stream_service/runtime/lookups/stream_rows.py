@@ -28,8 +28,8 @@ class StreamRows:
     """
 
     def __init__(self, index: LookupIndex, before_sweep: Callable[[], None]) -> None:
-        assert isinstance(index.related.of, Stream)
-        self._index, self.stream, self._before_sweep = index, index.related.of, before_sweep
+        assert isinstance(index.lookup_table.of, Stream)
+        self._index, self.stream, self._before_sweep = index, index.lookup_table.of, before_sweep
         self._codec = StreamCodec(self.stream, index.columns)
 
     def read(self, records: Records, partitions: int) -> Iterator[Records]:

@@ -27,8 +27,8 @@ class _Progress(msgspec.Struct, frozen=True):
 
 class TableRows:
     def __init__(self, index: LookupIndex, stores: Stores) -> None:
-        assert isinstance(index.related.of, Table)
-        self._index, self._table, self._stores = index, index.related.of, stores
+        assert isinstance(index.lookup_table.of, Table)
+        self._index, self._table, self._stores = index, index.lookup_table.of, stores
         self._columns = [self._table.columns[number] for number in index.columns]
         self._progress = msgspec.json.decode(index.notes.get_many([_NOTE])[0] or b"{}", type=_Progress)
         # How the log looked just before the index's version was found to be the latest.

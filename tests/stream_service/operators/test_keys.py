@@ -1,4 +1,4 @@
-"""Kafka keys, the records that a keyed target gets, and which plans may skip the election."""
+"""Kafka keys, the records that a keyed target gets, and which plans need no `materialize`."""
 
 import pytest
 

@@ -44,7 +44,7 @@ class QueryBinder:
         self._source = source
         self._objects = objects
         self._lookups = lookups
-        self._related: dict[str, LookupTable] = {}
+        self._lookup_tables: dict[str, LookupTable] = {}
         self._numbers = count()
 
     def query(self, node: exp.Expr, ctes: Ctes) -> Selection:
@@ -82,7 +82,7 @@ class QueryBinder:
         for join in node.args.get("joins") or []:
             relation, columns = self._join(relation, columns, join, ctes)
         for alone in (step for step in (relation, *relation.inputs) if isinstance(step, LookupScan)):
-            cause = f"a streaming transform can only look {alone.related.of.name} up, by joining it to a stream."
+            cause = f"a streaming transform can only look {alone.lookup_table.of.name} up, by joining it to a stream."
             raise self._source.refuse(node.args["from_"], cause, "Name it directly after JOIN, and filter it in ON.")
         return relation, columns
 
@@ -122,8 +122,8 @@ class QueryBinder:
     def _scan(self, node: exp.Table, stream: DataObject) -> Side:
         columns = self._columns_of(node, stream)
         if not isinstance(stream, Stream) or stream.id in self._lookups:
-            related = self._related.setdefault(stream.id, LookupTable(stream))
-            return LookupScan(tuple(column.slot for column in columns), (), related), columns
+            lookup_table = self._lookup_tables.setdefault(stream.id, LookupTable(stream))
+            return LookupScan(tuple(column.slot for column in columns), (), lookup_table), columns
         columns += [
             Visible(node.alias_or_name, self.slot(column.name, column.type), hidden=True) for column in METADATA
         ]
