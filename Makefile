@@ -3,6 +3,9 @@ SEED ?= 1
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# A test's broker or Spark lives for seconds, and Java's optimizing compiler would take most of its CPU.
+test upgrade-test soak: export JDK_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1
+
 .PHONY: demo test upgrade-test soak quick lint docs bench
 
 demo: $(INSTALLED) java
