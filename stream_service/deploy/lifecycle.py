@@ -44,6 +44,8 @@ async def resume(catalog: Catalog, cluster: Cluster | None, settings: Settings, 
     if cluster and skips:
         await upgrade(catalog, cluster, settings)
     deployment = catalog.snapshot().deployment(name)
+    if deployment.halt and deployment.halt.truncate and not skips:
+        raise Refused(f"{deployment.name} would pause again at once.", deployment.halt.reason)
     if cluster and not skips:
         await _require_topics(catalog, cluster, deployment)
     update, skipped = await skip(catalog, cluster, deployment) if cluster and skips else ({}, [])

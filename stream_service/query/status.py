@@ -90,6 +90,8 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     for row, deployment in zip(rows, deployments, strict=True):
         if deployment.state == "active" and row.get("lag"):
             row["waits_for"] = _awaited(upstream[deployment.id], hidden, progress) or row.get("waits_for")
+            if any(each.state != "active" for each in _behind(upstream[deployment.id], progress)):
+                faults.append(f"{deployment.name} can't go on: its lookup waits for {row['waits_for']}.")
     rows += [_batch_row(batch, catalog.history) for batch in batches.values()]
     faults += [
         f"{row['name']} {'has' if row['state'] == 'failed' else 'is'} {row['state']}: {row['reason']}"
@@ -125,13 +127,17 @@ def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progr
     return row
 
 
-def _awaited(upstream: list[Deployment], hidden: Collection[str], progress: Mapping[str, list[Progress]]) -> str | None:
-    """The transform that a lookup waits for: one that isn't running, or else the furthest upstream that is behind."""
-    behind = [
+def _behind(upstream: list[Deployment], progress: Mapping[str, list[Progress]]) -> list[Deployment]:
+    return [
         each
         for each in upstream
         if each.state == "stopped" or not each.is_migrated or any(task.lag for task in progress.get(each.id, ()))
     ]
+
+
+def _awaited(upstream: list[Deployment], hidden: Collection[str], progress: Mapping[str, list[Progress]]) -> str | None:
+    """The transform that a lookup waits for: one that isn't running, or else the furthest upstream that is behind."""
+    behind = _behind(upstream, progress)
     if not behind:
         return None
     first = next((each for each in behind if each.state != "active"), behind[0])

@@ -56,6 +56,8 @@ async def test_a_truncate_among_partitions_pauses_until_it_is_applied_or_skipped
         await write(1, "u", 22, id=3, n=2, body=LEFT_OUT)
 
         assert f"`weir resume {flag} o`" in reason
+        with pytest.raises(Refused, match="would pause again"):
+            await idle.resume("o")
         await follow(f"Run `weir resume {flag} o`", idle)
         truncated, kept = [(3, 2, "new")], [(1, 1, "old"), (2, 1, "old"), (3, 2, "new"), (4, 1, "late")]
         assert await rows_of(idle, "o") == (truncated if flag == "--truncate" else kept)

@@ -209,6 +209,7 @@ async def test_a_lookup_sees_what_transforms_upstream_derive(idle, kind):
         await idle.publish("customers", customers([count]))
         await idle.publish("orders", [{"n": -count - 3, "c": count}])
         await until_status(idle, "named", lambda row: row["waits_for"] == "mid, which is paused")
+        assert (await idle.status()).faults == ["named can't go on: its lookup waits for mid, which is paused."]
         await idle.resume("mid")
         await idle.wait()
         assert (await status_of(idle, "named"))["written"] == count + 1
