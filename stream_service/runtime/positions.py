@@ -1,7 +1,7 @@
 """A task's position: its committed offset, and the counters that commit with it.
 
 It is the offset of the transform's consumer group, where Kafka's own tools see it and can set it. Kafka forgets
-that after some days without a commit, so each transaction also writes it to a compacted topic.
+that after some days without a commit, so each transaction also writes it to a compacted topic, which has the last word.
 """
 
 from __future__ import annotations
@@ -112,12 +112,20 @@ async def read_positions(
 ) -> dict[TopicPartition, Position]:
     """For those of the partitions that have one.
 
-    Whoever goes on from a position needs the `stable` one. A coordinator that has just restarted may otherwise
-    answer with an earlier one, or none.
+    Whoever goes on from a position needs the `stable` one. A coordinator that has just restarted can answer with an
+    earlier one or none, even when it is asked for stable offsets. So only an offset set by hand is taken on its word.
     """
-    found = await _group_positions(cluster, deployment.application_id, partitions, stable)
-    forgotten = [partition for partition in partitions if partition not in found]
-    return found | (await _lasting_positions(cluster, deployment, forgotten, stable) if forgotten else {})
+    offsets = await _group_offsets(cluster, deployment.application_id, partitions, stable)
+    found = {partition: _position(*offset) for partition, offset in offsets.items()}
+    in_doubt = [each for each in partitions if each not in offsets or (stable and offsets[each].metadata)]
+    for partition, lasting in (
+        await _lasting_positions(cluster, deployment, in_doubt, stable) if in_doubt else {}
+    ).items():
+        # The same position in the group knows better where the changelog ends.
+        own = found.get(partition)
+        if own is None or msgspec.structs.replace(own, changelog_end=lasting.changelog_end) != lasting:
+            found[partition] = lasting
+    return found
 
 
 async def _lasting_positions(
@@ -138,14 +146,14 @@ def _key(deployment: Deployment, partition: TopicPartition) -> bytes:
     return f"{deployment.topic_ids.get(partition.topic)} {partition.partition}".encode()
 
 
-async def _group_positions(
+async def _group_offsets(
     cluster: Cluster, group: str, partitions: Sequence[TopicPartition], stable: bool
-) -> dict[TopicPartition, Position]:
+) -> dict[TopicPartition, OffsetAndMetadata]:
     wanted: dict[str, list[int]] = {}
     for topic, partition in partitions:
         wanted.setdefault(topic, []).append(partition)
 
-    async def attempt() -> dict[TopicPartition, Position]:
+    async def attempt() -> dict[TopicPartition, OffsetAndMetadata]:
         response = await cluster.send_to_coordinator(group, offset_fetch(group, wanted, stable))
         # A coordinator's error leaves the entries out, which mustn't pass for "no offset".
         check(response.error_code, group)
@@ -157,7 +165,7 @@ async def _group_positions(
             if code == UNSTABLE:
                 raise Unsettled(f"a transaction is hanging on the position of the group {group}")
             check(code, group)
-        return {partition: _position(offset, note) for partition, (offset, note, _) in answers.items() if offset >= 0}
+        return {each: OffsetAndMetadata(offset, note) for each, (offset, note, _) in answers.items() if offset >= 0}
 
     return await retrying(cluster.client, attempt)
 

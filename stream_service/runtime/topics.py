@@ -22,6 +22,8 @@ _FOR_GOOD: Config = {
 # Nothing expires unread: a shard purges what it has read, which frees the disk a segment at a time.
 _INTERNAL: Config = {**_FOR_GOOD, "max.message.bytes": MESSAGE_BYTES, "segment.bytes": 64 * MIB}
 _CHANGELOG: Config = {**_INTERNAL, "cleanup.policy": "compact", "delete.retention.ms": 86_400_000}
+# Every shard reads it whole when it starts, and compaction leaves the last segment alone.
+_POSITIONS: Config = {**_CHANGELOG, "segment.bytes": MESSAGE_BYTES}
 # A reader that is away for longer has to compare its keys with the topic's.
 _TOMBSTONES_MS = 30 * 86_400_000
 
@@ -45,7 +47,7 @@ def internal_topics(deployment: Deployment) -> dict[str, tuple[int, Config]]:
     counts, sources = deployment.partitions, set(map(source_channel, deployment.transform.sources))
     return {
         deployment.topic(PROBLEMS): (1, _problems_config(deployment.transform.options.problem_retention)),
-        deployment.topic(POSITIONS): (1, _CHANGELOG),
+        deployment.topic(POSITIONS): (1, _POSITIONS),
         **{
             deployment.topic(channel): (counts[channel], _INTERNAL)
             for channel in deployment.inputs
@@ -66,4 +68,6 @@ def compacted_topics(deployment: Deployment) -> list[str]:
     """Those that must keep each key's latest record for good."""
     transform = deployment.transform
     target = [transform.target.topic] if transform.target.key and not transform.table else []
-    return target + [topic for topic, (_, config) in internal_topics(deployment).items() if config is _CHANGELOG]
+    return target + [
+        topic for topic, (_, config) in internal_topics(deployment).items() if config["cleanup.policy"] == "compact"
+    ]

@@ -90,3 +90,18 @@ async def test_with_both_copies_of_its_position_gone_it_stops(weir):
     await follow(reason, weir)
     await weir.wait()
     assert await kafka.rows("copied") == numbered(3) + numbered(4)
+
+
+async def test_an_earlier_position_from_a_coordinator_that_has_restarted_repeats_nothing(idle):
+    await idle.deploy(sql=NUMBERS + COPIED)
+    partition, group = TopicPartition(Kafka(idle).topic("numbers"), 0), await fact(idle, "copied", "consumer group")
+    await idle.publish("numbers", numbered(5))
+    async with Worker(idle.settings):
+        await idle.wait()
+    async with Cluster.open(Connection.find(idle.settings)) as cluster, Writer.open(cluster, group) as writer:
+        await writer.commit(group, offsets_of({partition: Position(offset=2, read=2, written=2)}))
+    await idle.publish("numbers", numbered(5, 7))
+    async with Worker(idle.settings):
+        await idle.wait()
+    assert await Kafka(idle).rows("copied") == numbered(7)
+    assert (await status_of(idle, "copied"))["read"] == 7
