@@ -22,8 +22,8 @@ from tests.support.waiting import status_of, until
 
 pytestmark = pytest.mark.broker
 
-# A broker's restart is slow, so it is rare.
-WEIGHTS = {"kill": 7, "freeze": 7, "wipe": 4, "restart_broker": 2, "grow_and_shrink": 3}
+# The last two are slow, so they are rare.
+WEIGHTS = {"kill": 7, "freeze": 7, "wipe": 4, "restart_broker": 2, "grow_and_shrink": 1}
 
 
 class Faults:
