@@ -11,13 +11,15 @@ test upgrade-test soak: export JDK_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1
 demo: $(INSTALLED) java
 	$(BIN)/weir demo
 
-# The tests with a broker spend much of their time waiting, so the rest run beside them.
+# The tests with a broker spend much of their time waiting, so they run in two halves, beside the rest.
 test: bytecode java postgresql chromium
-	$(MAKE) --jobs 2 --no-print-directory with-broker without-broker
+	$(MAKE) --jobs 3 --no-print-directory runtime-with-broker others-with-broker without-broker
 
-.PHONY: with-broker without-broker
-with-broker:
-	$(BIN)/pytest --quiet -m "broker and not upgrade"
+.PHONY: runtime-with-broker others-with-broker without-broker
+runtime-with-broker:
+	$(BIN)/pytest --quiet -m broker tests/stream_service/runtime
+others-with-broker:
+	$(BIN)/pytest --quiet -m "broker and not upgrade" --ignore tests/stream_service/runtime
 without-broker:
 	$(BIN)/pytest --quiet -m "not broker and not upgrade"
 
