@@ -65,6 +65,8 @@ class Committer:
             while prepared := await self.host.off_loop(self._prepare, steps):
                 await self.finish()
                 step, self._under_way = prepared.step, asyncio.create_task(self._commit(prepared))
+                # A shard that is being cancelled doesn't ask how its commit ended, and asyncio would log that.
+                self._under_way.add_done_callback(lambda task: task.cancelled() or task.exception())
                 if ends_with_work and prepared.is_last:
                     break
         except BaseException:
