@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ Entry = tuple[bytes | None, bytes | None, int]
 
 
 NO_END = 2**63 - 1
+
+T = TypeVar("T")
 
 
 class Gaps(NamedTuple):
@@ -64,6 +67,14 @@ class Records:
     @classmethod
     def none(cls, topic: str) -> Records:
         return replace(cls.of(topic, 0, [], 0), ends={})
+
+    def derive(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Made once. Readers step on threads of their own, so one that wants the same waits for the first."""
+        with self.derived.setdefault((key, "lock"), threading.Lock()):
+            if key not in self.derived:
+                self.derived[key] = make()
+        made: T = self.derived[key]
+        return made
 
     def __len__(self) -> int:
         return len(self.offsets)

@@ -107,10 +107,7 @@ class Source:
         return SourceBatch(records, Changes.no_keyed_rows(), event_times=clocks)
 
     def _decode(self, records: Records) -> Decoded:
-        if self._decoding not in records.derived:
-            records.derived[self._decoding] = self._codec.decode(records.keys, records.values)
-        decoded: Decoded = records.derived[self._decoding]
-        return decoded
+        return records.derive(self._decoding, lambda: self._codec.decode(records.keys, records.values))
 
     def _evaluate(
         self, records: Records, decoded: Decoded, clocks: Mapping[int, int], failures: Reasons

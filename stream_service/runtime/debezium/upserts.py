@@ -147,10 +147,7 @@ class Upserts:
         return _Reading(records, decoded, latest)
 
     def _as_written(self, records: Records) -> Decoded:
-        if self._decoding not in records.derived:
-            records.derived[self._decoding] = self._codec.decode(records.keys, records.values)
-        decoded: Decoded = records.derived[self._decoding]
-        return decoded
+        return records.derive(self._decoding, lambda: self._codec.decode(records.keys, records.values))
 
     def _keys(self, records: Records) -> list[Key | None]:
         keys = self._as_written(records).keys
