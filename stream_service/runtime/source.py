@@ -25,8 +25,9 @@ from stream_service.planner.plan import SourceNode
 from stream_service.runtime.event_time import EventTime
 from stream_service.runtime.problems import LAST_MS, Problem
 from stream_service.runtime.reports import record_problems
+from stream_service.runtime.shared_decoding import SharedDecoding
 from transform_core.formats import binary
-from transform_core.formats.stream import Decoded, StreamCodec
+from transform_core.formats.stream import Decoded
 from transform_core.sql.engine import EngineFailure, EvaluationError
 
 
@@ -60,9 +61,7 @@ class Source:
         self._keeps_provenance, self._pauses_on = keeps_provenance, pauses_on
         self._calc = node.build(context)
         self._read = tuple(np.flatnonzero(self._calc.reads[: len(node.stream.columns)]).tolist())
-        self._codec = StreamCodec(node.stream, self._read)
-        # The same for transforms that decode a topic alike.
-        self._decoding = (node.stream.model_dump_json(), self._read)
+        self._decoding = SharedDecoding(node.stream, self._read)
         self.event_time = EventTime(node.stream, context.partitions, context.state) if node.timed else None
         # Each with the times that its idle partitions have reached after it, in microseconds.
         self.waiting: deque[tuple[Records, Mapping[int, int]]] = deque()
@@ -107,7 +106,7 @@ class Source:
         return SourceBatch(records, Changes.no_keyed_rows(), event_times=clocks)
 
     def _decode(self, records: Records) -> Decoded:
-        return records.derive(self._decoding, lambda: self._codec.decode(records.keys, records.values))
+        return self._decoding.decode(records)
 
     def _evaluate(
         self, records: Records, decoded: Decoded, clocks: Mapping[int, int], failures: Reasons

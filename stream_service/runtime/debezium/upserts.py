@@ -18,10 +18,11 @@ from stream_service.runtime.debezium.gaps import after_gaps, note_gaps
 from stream_service.runtime.debezium.known_keys import Key, KnownKeys
 from stream_service.runtime.debezium.last_values import LastValues
 from stream_service.runtime.debezium.truncates import Truncates
+from stream_service.runtime.shared_decoding import SharedDecoding
 from stream_service.state.state import State
 from transform_core.formats import binary
 from transform_core.formats.source_positions import UNKNOWN, Truncate
-from transform_core.formats.stream import Decoded, StreamCodec
+from transform_core.formats.stream import Decoded
 from transform_core.objects import Stream
 
 TRUNCATED = "the table was truncated, and its changes are in several partitions"
@@ -52,9 +53,7 @@ class Upserts:
         accepted: Sequence[Truncate] | None = None,
     ) -> None:
         read = tuple(range(len(stream.columns)) if read is None else sorted(read))
-        self._stream, self._codec = stream, StreamCodec(stream, read)
-        # The same for readers that decode a topic alike.
-        self._decoding = (stream.model_dump_json(), read)
+        self._stream, self._decoding = stream, SharedDecoding(stream, read)
         self.known = KnownKeys(state)
         self._values = LastValues(stream, read, self.known)
         self._truncates = Truncates(self.known, range(partition_count) if own is None else own)
@@ -94,7 +93,7 @@ class Upserts:
         """The first records, which can be decoded together, and any others."""
         if len(records) <= 1:
             return records, None
-        fitting = self._values.fitting(records, self._as_written(records), self._keys(records))
+        fitting = self._values.fitting(records, self._decoding.decode(records), self._keys(records))
         count = min([fitting, *(row for row in self._applicable(records) if row)])
         return (records, None) if count == len(records) else records.split(count)
 
@@ -108,7 +107,7 @@ class Upserts:
         reading = self._last if self._last and self._last.records is records else self._reading(records)
         self._last = None
         old, offsets = self.known.entries(list(reading.latest)), records.offsets.tolist()
-        changes = self._as_written(records).changes
+        changes = self._decoding.decode(records).changes
         for key, change in reading.latest.items():
             if change:
                 row, values = change
@@ -118,7 +117,7 @@ class Upserts:
         note_gaps(self.known, records)
 
     def _reading(self, records: Records) -> _Reading:
-        written, keys, outdated = self._as_written(records), self._keys(records), self._outdated(records)
+        written, keys, outdated = self._decoding.decode(records), list(self._keys(records)), self._outdated(records)
         for row in outdated:
             keys[row] = None
         in_doubt = after_gaps(self.known, records, keys)
@@ -146,20 +145,20 @@ class Upserts:
         )
         return _Reading(records, decoded, latest)
 
-    def _as_written(self, records: Records) -> Decoded:
-        return records.derive(self._decoding, lambda: self._codec.decode(records.keys, records.values))
+    def _keys(self, records: Records) -> tuple[Key | None, ...]:
+        def with_partitions() -> tuple[Key | None, ...]:
+            keys = self._decoding.decode(records).keys
+            assert keys is not None
+            pairs = zip(records.partitions.tolist(), keys.to_pylist(), strict=True)
+            return tuple(None if key is None else (partition, key) for partition, key in pairs)
 
-    def _keys(self, records: Records) -> list[Key | None]:
-        keys = self._as_written(records).keys
-        assert keys is not None
-        pairs = zip(records.partitions.tolist(), keys.to_pylist(), strict=True)
-        return [None if key is None else (partition, key) for partition, key in pairs]
+        return records.derive((self._decoding.identity, "keys"), with_partitions)
 
     def _outdated(self, records: Records) -> list[int]:
         """The records from before a truncate that has been applied, that one included."""
         if not self._truncates.has_applied_any:
             return []
-        changes = self._as_written(records).changes
+        changes = self._decoding.decode(records).changes
         places = zip(
             records.partitions.tolist(), records.offsets.tolist(), changes.positions, changes.tables, strict=True
         )
@@ -169,7 +168,7 @@ class Upserts:
         """By record, the truncates that need nobody's word, and haven't been applied."""
         if not len(records) or not (self._is_in_order or self._accepts_all):
             return {}
-        changes, found = self._as_written(records).changes, {}
+        changes, found = self._decoding.decode(records).changes, {}
         for row in changes.truncates:
             position = UNKNOWN if self._is_in_order else changes.positions[row]
             place = (int(each[row]) for each in (records.partitions, records.offsets, records.timestamps))
