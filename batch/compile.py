@@ -19,7 +19,7 @@ from batch.schedule import read_schedule
 from batch.targets import Request, fit_output
 from transform_core.errors import BadInput, Refusals, Refused, nearest
 from transform_core.objects import Table
-from transform_core.plan.binding.query import Selection
+from transform_core.plan.binding.select_list import Selection
 from transform_core.plan.binding.table_query import TableBinder
 from transform_core.plan.binding.target import filled_columns, infer_columns
 from transform_core.plan.relations import TableScan, in_order

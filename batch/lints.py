@@ -36,7 +36,7 @@ def join_warnings(
     steps = in_order(roots)
     warnings = list(_null_arithmetic(binder.trees, _nullable(steps), source))
     conditions = _conditions_on_pairs(steps)
-    for join in (step for step in steps if isinstance(step, Join) and not isinstance(step, SemiJoin)):
+    for join in (step for step in steps if type(step) is Join and step in binder.joins):
         side = 0 if join.keeps_unmatched == (False, True) else 1
         at = binder.joins[join]
         # A comma says nothing of which side should be unique.
@@ -61,7 +61,7 @@ def join_sources(
     for step in in_order(roots):
         own = frozenset([step.table.id] if isinstance(step, TableScan) else [])
         tables[step] = own.union(*(tables[inner] for inner in step.inputs))
-    joins = (step for step in tables if isinstance(step, Join))
+    joins = (step for step in tables if isinstance(step, Join) and step in binder.joins)
     return tuple((source.place(binder.joins[j]), tables[j.inputs[0]], tables[j.inputs[1]]) for j in joins)
 
 

@@ -13,9 +13,8 @@ from transform_core.errors import Refused, nearest
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import Table
 from transform_core.plan.binding.expression import ExpressionBinder
-from transform_core.plan.binding.query import Selection
 from transform_core.plan.binding.scope import Scope
-from transform_core.plan.binding.select_list import Item
+from transform_core.plan.binding.select_list import Item, Selection
 from transform_core.plan.binding.table_query import TableBinder
 from transform_core.plan.binding.target import fit_item
 from transform_core.plan.derive_keys import missing_from_key

@@ -9,12 +9,16 @@ SQL_FILE_BYTES = 1 * MIB
 SQL_BRACKETS = 100
 SQL_DEPTH = 500
 SQL_STEPS = 2_000
+GROUPING_SETS = 256
+# Of a streaming statement: its joins, aggregates and windows.
+STATEFUL_STEPS = 64
 # What a statement may grow to once aliases and CTEs are written out.
 SQL_EXPANDED_BYTES = 4 * MIB
 
 IMPORT_BYTES = 16 * MIB
 
 HIERARCHY_DEPTH = 1_000
+RECURSION_ROUNDS = 10_000
 
 # What functions such as REPEAT and RANGE may build from a small record.
 BUILT_TEXT = 1 * MIB

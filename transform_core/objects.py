@@ -37,9 +37,18 @@ class DataObject(Frozen):
         return self.name.lower()
 
     @property
+    def is_keyed(self) -> bool:
+        """Whether it is a set of current rows."""
+        return bool(self.key)
+
+    @property
+    def key_text(self) -> str:
+        return ", ".join(self.key) or ("{}" if self.is_keyed else "none")
+
+    @property
     def summary(self) -> str:
         """Where it is, and its key."""
-        return ", ".join([self.location, *([f"key {', '.join(self.key)}"] if self.key else [])])
+        return ", ".join([self.location, *([f"key {self.key_text}"] if self.is_keyed else [])])
 
     @property
     def location(self) -> str:
@@ -63,6 +72,20 @@ class Stream(DataObject):
     time_column: str | None = None
     max_lateness_ms: int | None = None
     idle_timeout_ms: int | None = None
+    # Such a key may have no column, for a stream of one row. As JSON, it may hold NULL.
+    is_key_inferred: bool = False
+
+    @property
+    def is_keyed(self) -> bool:
+        return bool(self.key) or self.is_key_inferred
+
+    @property
+    def takes_null_keys(self) -> bool:
+        return self.is_key_inferred and self.key_format == "json"
+
+    @property
+    def summary(self) -> str:
+        return super().summary + " (inferred)" * self.is_key_inferred
 
     @property
     def location(self) -> str:

@@ -15,12 +15,13 @@ from typing import Protocol
 from batch.engine.failures import check_step
 from batch.engine.hierarchy import follow_links
 from batch.engine.python_call import call_python
+from batch.engine.recursion import follow_recursion
 from batch.engine.session import Session
 from batch.engine.sources import ScanInput
 from transform_core.errors import RunFailed
 from transform_core.expressions.expression import Slot
 from transform_core.plan.audit import secrets_needed
-from transform_core.plan.prune_columns import LiveColumns, evaluated
+from transform_core.plan.prune_columns import LiveColumns, evaluated, prune_columns
 from transform_core.plan.relations import (
     Filter,
     Hierarchy,
@@ -28,6 +29,7 @@ from transform_core.plan.relations import (
     Materialized,
     Project,
     PythonCall,
+    Recursive,
     Relation,
     TableScan,
     Union,
@@ -121,6 +123,8 @@ class Evaluation:
             check_step(session, step, needed, queries, carried)
         if isinstance(step, PythonCall):
             return _Query(call_python(session, step, queries))
+        if isinstance(step, Recursive):
+            return _Query(follow_recursion(session, step, queries, self._rows_of_another))
         sql = (
             follow_links(session, step, needed, queries[0])
             if isinstance(step, Hierarchy)
@@ -141,6 +145,9 @@ class Evaluation:
             check_step(session, step, needed, queries, carried)
             raise RunFailed(f"{error}.") from None
         return _Query(f"FROM {table}", frozenset([table]), count=count)
+
+    def _rows_of_another(self, plan: Relation) -> str:
+        return Evaluation(self._session, [plan], prune_columns([plan]), self._scanner, ()).rows(plan)
 
     def _remember(self, step: Relation, rows: _Query) -> None:
         """Drops the stored tables that no step still to come can read."""

@@ -11,8 +11,7 @@ from batch.targets import Request, WhenAbsent, fit_output
 from transform_core.errors import nearest
 from transform_core.expressions.expression import read, text
 from transform_core.objects import Table
-from transform_core.plan.binding.query import Selection
-from transform_core.plan.binding.select_list import Item, check_names_differ
+from transform_core.plan.binding.select_list import Item, Selection, check_names_differ
 from transform_core.plan.binding.target import infer_columns
 from transform_core.plan.prune_columns import prune_columns
 from transform_core.plan.relations import Relation

@@ -19,6 +19,7 @@ from transform_core.plan.relations import (
     Join,
     OverWindow,
     Project,
+    Recursive,
     Relation,
     SemiJoin,
     SetOperation,
@@ -103,7 +104,9 @@ class Tracer:
                 if keys is None or set(wanted) <= {key.slot for key in keys}:
                     return inner
                 return self._both_versions(step, inner, keys, keys, wanted)
-        what = {OverWindow: "a window over all rows", Hierarchy: "a hierarchy"}.get(type(step), "LIMIT")
+        what = {OverWindow: "a window over all rows", Hierarchy: "a hierarchy", Recursive: "a recursive CTE"}.get(
+            type(step), "LIMIT"
+        )
         raise Unfit(f"any change can move any row of {what}")
 
     def _extend(self, inner: AffectedKeys, values: Mapping[Slot, str]) -> AffectedKeys:

@@ -33,21 +33,21 @@ def declare(name, keyed):
 class History:
     """Random changes to streams, and the rows that they leave. `keyed` says by name whether a stream has a key."""
 
-    def __init__(self, random, keyed):
-        self._random, self._keyed = random, keyed
+    def __init__(self, random, keyed, unreadable=0.08):
+        self._random, self._keyed, self._unreadable_share = random, keyed, unreadable
         self.rows = {name: {} for name in keyed}
         self.unreadable = 0
 
-    def publish(self, rig, count):
+    def publish(self, rig, count, only=None):
         for _ in range(count):
-            name = self._random.choice(list(self._keyed))
+            name = only or self._random.choice(list(self._keyed))
             rig.publish(name, [json.dumps(self._change(name)).encode()])
 
     def _change(self, name):
         random, rows = self._random, self.rows[name]
         id_ = random.randrange(5) if self._keyed[name] else len(rows)
         old, luck = rows.pop(id_, None), random.random()
-        if luck < 0.08:
+        if luck < self._unreadable_share:
             self.unreadable += 1
             # Only what a statement reads is checked, and each reads one of these.
             return {"id": id_} | dict.fromkeys("kjv", "many")

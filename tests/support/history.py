@@ -1,4 +1,4 @@
-"""A seeded, endless history for three transforms, and what DuckDB makes of it."""
+"""A seeded, endless history for four transforms, and what DuckDB makes of it."""
 
 import asyncio
 import json
@@ -26,6 +26,12 @@ TRANSFORMS = {
         ["customers"],
         "SELECT CAST(id AS VARCHAR) || '_mobile' AS phone, mobile AS number FROM customers WHERE mobile > 0 "
         "UNION SELECT CAST(id AS VARCHAR) || '_home', home FROM customers WHERE home > 0",
+    ),
+    "spent": (
+        "(PRIMARY KEY (home))",
+        ["orders", "customers"],
+        "SELECT c.home, COUNT(*) AS n, SUM(o.amount) AS total, MAX(o.id) AS latest, COUNT(DISTINCT c.id) AS buyers "
+        "FROM orders o JOIN customers c ON o.customer = c.id GROUP BY c.home",
     ),
     "visits": (
         "",

@@ -19,13 +19,17 @@ def project_of(*statements):
     return read_project([Source(f"s{number}.sql", text) for number, text in enumerate(statements)], Context()).checked()
 
 
+def plans_of(project):
+    return list(map(plan_transform, project.transforms.values()))
+
+
 def exact(text):
     return json.loads(text, parse_float=Decimal, parse_constant=lambda word: {}[f"{word} isn't strict JSON"])
 
 
 def play(project, records, **batching):
     """The output records as bytes, and the problems' reasons by offset."""
-    simulation = Simulation(project.streams, list(map(plan_transform, project.transforms.values())), **batching)
+    simulation = Simulation(project.streams, plans_of(project), **batching)
     simulation.publish("s", [r if isinstance(r, bytes) else json.dumps(r).encode() for r in records])
     simulation.finish()
     values = [value for batch in simulation.records("o") for value in batch.values.to_pylist()]

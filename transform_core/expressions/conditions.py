@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from transform_core import types
 from transform_core.errors import Refused
 from transform_core.expressions.coercion import unify, widen
-from transform_core.expressions.expression import Expr, apply, as_test, placeholders, splice
+from transform_core.expressions.expression import Expr, Operation, apply, as_test, placeholders, splice
 from transform_core.types import Kind
 
 
@@ -47,6 +48,20 @@ class Or(Expr):
         return f"CASE {''.join(f'WHEN {term.condition} THEN true ' for term in self.operands)}ELSE {otherwise} END"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Operation):
+    """Its operands have one type. BETWEEN has three."""
+
+    operator: str
+
+
+class NullSafe(Expr):
+    """One side of a join's key under IS NOT DISTINCT FROM. It is never NULL, so NULL can equal NULL."""
+
+    def _write(self) -> str:
+        return f"struct_pack(v := {self.operands[0].sql})"
+
+
 def boolean(value: Expr) -> Expr:
     result = widen(value, types.BOOLEAN)
     if result is None:
@@ -61,8 +76,35 @@ def comparable(values: Sequence[Expr]) -> list[Expr]:
 
 
 def compare(left: Expr, operator: str, right: Expr) -> Expr:
-    comparison = apply(f"({{0}} {operator} {{1}})", comparable([left, right]), types.BOOLEAN)
+    operands = tuple(comparable([left, right]))
+    comparison = Comparison(f"({{0}} {operator} {{1}})", operator, type=types.BOOLEAN, operands=operands)
     return comparison.knowing(equal=(left, right)) if operator == "=" else comparison
+
+
+def between(value: Expr, least: Expr, most: Expr) -> Expr:
+    operands = tuple(comparable([value, least, most]))
+    return Comparison("({0} BETWEEN {1} AND {2})", "BETWEEN", type=types.BOOLEAN, operands=operands)
+
+
+def null_safe(value: Expr) -> Expr:
+    type_ = types.struct((types.Column(name="v", type=value.type),))
+    return NullSafe(type=type_, operands=(value,)).made_of(value, escaped=True)
+
+
+def negated(condition: Expr) -> Expr:
+    return apply("(NOT {0})", [condition], types.BOOLEAN)
+
+
+def tested(value: Expr, test: str) -> Expr:
+    """The test is one such as IS NULL, or IS NOT TRUE."""
+    return apply(f"({{0}} {test})", [value], types.BOOLEAN)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The operands of AND, however they are bracketed."""
+    if not isinstance(condition, And):
+        return [condition]
+    return [term for operand in condition.operands for term in conjuncts(operand)]
 
 
 def among(value: Expr, choices: Sequence[Expr]) -> Expr:

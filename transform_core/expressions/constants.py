@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 from transform_core.errors import Refused
-from transform_core.expressions.expression import FAIL
+from transform_core.expressions.expression import FAIL, Expr, reads_now, secrets_of
 from transform_core.sql.engine import Engine, EvaluationError
 
 
@@ -32,3 +33,13 @@ def probe(sql: str, complaint: str, way_out: str = "") -> None:
     """Evaluates a constant now, so that a mistake in it is refused rather than failing on every record."""
     if error := _error_of(sql):
         raise Refused(f"{complaint} ({error}).", way_out)
+
+
+def value_of(value: Expr) -> Any:
+    """Of an expression that is the same for every row. None for any other, and for one that fails."""
+    if value.reads or secrets_of(value) or reads_now([value]):
+        return None
+    try:
+        return Engine().run(f"SELECT {value.sql}")[0][0].as_py()
+    except EvaluationError:
+        return None

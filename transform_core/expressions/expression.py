@@ -59,9 +59,12 @@ class Facts:
     equal: tuple[Expr, Expr] | None = None
     # Of a time that was read from text: whether it is a local time, for as long as that can be told.
     is_local: Expr | None = None
+    # Of a column in USING: the two sides' values, each of which it is where that side has a row.
+    either: tuple[Expr, ...] = ()
 
     def expressions(self) -> list[Expr]:
-        return [*self.parts, *self.determines, *(self.equal or ()), *filter(None, (self.floor_of, self.is_local))]
+        singles = filter(None, (self.floor_of, self.is_local))
+        return [*self.parts, *self.determines, *(self.equal or ()), *singles, *self.either]
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Facts:
         return Facts(
@@ -71,6 +74,7 @@ class Facts:
             tuple(map(change, self.determines)),
             self.equal and (change(self.equal[0]), change(self.equal[1])),
             None if self.is_local is None else change(self.is_local),
+            tuple(map(change, self.either)),
         )
 
 
@@ -330,6 +334,8 @@ class Truth(Expr):
 
 
 NULL: Expr = Constant("NULL", type=types.NULL)
+TRUE: Expr = Constant("TRUE", type=types.BOOLEAN)
+FALSE: Expr = Constant("FALSE", type=types.BOOLEAN)
 
 
 def read(slot: Slot) -> Expr:

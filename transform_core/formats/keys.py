@@ -30,19 +30,19 @@ class KeyCodec:
     def __init__(self, stream: Stream) -> None:
         self._columns = stream.key_columns
         self._positions = [stream.columns.index(column) for column in self._columns]
-        self._as_text = stream.key_format == "text"
+        self._as_text, self._takes_nulls = stream.key_format == "text", stream.takes_null_keys
         self._debezium = Debezium(stream, self._columns) if stream.format == "debezium" else None
         self._wrapped = Wrapped(self._columns, self._columns)
         self._decoder = RowDecoder(self._columns, stream.epoch_unit)
 
     def of_rows(self, arrays: Sequence[pa.Array]) -> tuple[pa.Array, Reasons]:
         """The key of each row, given all of the stream's columns."""
-        return self._encode([arrays[position] for position in self._positions])
+        return self._encode([arrays[position] for position in self._positions], len(arrays[0]))
 
     def of_objects(self, objects: Values) -> tuple[pa.Array, Reasons]:
         """The key that each JSON object's fields give."""
         arrays, unreadable = self._decoder.decode(objects)
-        keys, reasons = self._encode(arrays)
+        keys, reasons = self._encode(arrays, len(objects))
         return keys, reasons | unreadable
 
     def respell(self, keys: Sequence[bytes]) -> tuple[pa.Array, Reasons]:
@@ -60,7 +60,7 @@ class KeyCodec:
 
     def _unwrapped(self, key: bytes) -> bytes | None:
         """The object for a key in Kafka Connect's wrapper."""
-        if b'"payload"' not in key or not (parts := split_wrapper(key)):
+        if b'"payload"' not in key or not self._columns or not (parts := split_wrapper(key)):
             return None
         (payload, schema), first = parts, self._columns[0]
         if payload.startswith(b"{"):
@@ -75,14 +75,16 @@ class KeyCodec:
         except ValueError:
             return None
 
-    def _encode(self, arrays: Sequence[pa.Array]) -> tuple[pa.Array, Reasons]:
+    def _encode(self, arrays: Sequence[pa.Array], count: int) -> tuple[pa.Array, Reasons]:
         reasons: Reasons = {}
+        if not arrays:
+            return pa.repeat(pa.scalar(b"{}", pa.binary()), count), reasons
         if self._as_text:
             text = plain_text(arrays[0], self._columns[0].type).fill_null("")
         else:
             text, reasons = encode_rows(self._columns, arrays)
         for column, values in zip(self._columns, arrays, strict=True):
-            if values.null_count:
+            if values.null_count and not self._takes_nulls:
                 reasons |= dict.fromkeys(where(values.is_null()), f"the key column {column.name} is NULL")
         return text.cast(pa.binary()), reasons
 

@@ -53,7 +53,7 @@ class StreamCodec:
         self._rows = RowDecoder(decoded, stream.epoch_unit)
         self._debezium = Debezium(stream, decoded) if stream.format == "debezium" else None
         self._wrapped = Wrapped(stream.columns, decoded)
-        self.keys = KeyCodec(stream) if stream.key else None
+        self.keys = KeyCodec(stream) if stream.is_keyed else None
 
     @property
     def saw_only_strangers(self) -> bool:

@@ -10,7 +10,7 @@ from transform_core.formats.debezium import COARSER_UNITS
 from transform_core.formats.stream import checked_columns
 from transform_core.objects import Stream
 from transform_core.plan.prune_columns import LiveColumns, evaluated, prune_columns
-from transform_core.plan.relations import Lookup, Relation, Scan
+from transform_core.plan.relations import Lookup, Recursive, Relation, Scan
 from transform_core.types import Column, Kind
 
 
@@ -40,7 +40,8 @@ def doubts_in(roots: Sequence[Relation], constants: Iterable[Expr] = ()) -> list
 
 
 def _live_values(live: LiveColumns) -> Iterator[Expr]:
-    return (value for step, needed in live.items() for value in evaluated(step, needed))
+    for step, needed in live.items():
+        yield from _live_values(prune_columns([step.step])) if isinstance(step, Recursive) else evaluated(step, needed)
 
 
 def _streams_read(live: LiveColumns) -> Iterator[tuple[Stream, Collection[int]]]:

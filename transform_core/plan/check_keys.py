@@ -2,34 +2,59 @@
 
 from __future__ import annotations
 
-from transform_core.expressions.expression import Slot
+from collections.abc import Sequence
+
+from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.objects import Transform
-from transform_core.plan.derive_keys import missing_from_key
-from transform_core.plan.relations import Relation, Scan, joins_in, key_slots
+from transform_core.plan.derive_changes import why_updating
+from transform_core.plan.derive_keys import is_unique, missing_from_key, recoverable
+from transform_core.plan.infer_key import infer_key
+from transform_core.plan.relations import (
+    Aggregate,
+    Filter,
+    GroupingSets,
+    Project,
+    Relation,
+    Scan,
+    TopN,
+    in_order,
+    joins_in,
+    key_slots,
+)
 from transform_core.plan.rule_out_collisions import cannot_collide
 from transform_core.syntax.statements import Statement
 
 
 def check_keys(transform: Transform, plan: Relation, statement: Statement) -> None:
     source, target = statement.source, transform.target
-    keyed = [stream for stream in transform.sources if stream.key]
+    keyed = [stream for stream in transform.sources if stream.is_keyed]
     if keyed and transform.options.start == "latest":
         cause = f"weir.start: latest would leave out the current rows of {keyed[0].name}, which has a key."
         raise source.refuse(statement.name, cause, "Remove the option.")
-    if not target.key:
-        add_key = f"Give it one: CREATE {'TABLE' if transform.table else 'STREAM'} {target.name} (PRIMARY KEY (…))"
-        if keyed:
-            cause = f"{keyed[0].name} has a key, so its rows can change or go, and {target.name} needs a key to follow."
-            raise source.refuse(statement.name, cause, f"{add_key}.")
-        if any(any(join.keeps_unmatched) and not join.window for join in joins_in(plan)):
-            cause = f"an outer join takes an unmatched row back when its match arrives, so {target.name} needs a key."
-            way_out = f"{add_key}. Or bound time in ON, and declare time_column and max_lateness on both streams."
-            raise source.refuse(statement.name, cause, way_out)
-    if keyed and (missing := missing_from_key(plan, key_slots(target, plan.slots))):
-        names = ", ".join(_first_streams_names(plan, missing))
+    reason = why_updating(plan)
+    if reason and not target.is_keyed:
+        cause = f"{target.name} needs a key to follow its rows, which can change: {reason}."
+        raise source.refuse(statement.name, cause, _how_to_get_a_key(transform, plan, statement))
+    if reason and (missing := missing_from_key(plan, key_slots(target, plan.slots))):
+        names = ", ".join(_names(plan, missing))
         cause = f"the key of {target.name} is too narrow: rows that differ only in {names} would share it."
         way_out = "Add that to the key, as a column or inside COMPOSITE_KEY(…)."
         raise source.refuse(statement.key[0] if statement.key else statement.name, cause, way_out)
+
+
+def _how_to_get_a_key(transform: Transform, plan: Relation, statement: Statement) -> str:
+    key = infer_key(plan)
+    columns = ", ".join(slot.name for slot in key) if key else "…"
+    declared = f"CREATE {'TABLE' if transform.table else 'STREAM'} {transform.target.name} (PRIMARY KEY ({columns}))"
+    ways = [f"Give it one: {declared}."]
+    if key is None and (missing := missing_from_key(plan, plan.slots)):
+        becomes = ", which then becomes the key" if statement.verb == "STREAM" else ", and declare a key with that"
+        ways = [f"Select {', '.join(_names(plan, missing))}{becomes}.", f"Or declare one: {declared}."]
+    elif key is None and any(isinstance(step, TopN) for step in in_order([plan])):
+        ways.append("Or select a ROW_NUMBER() with its partition, which then becomes the key.")
+    if any(any(join.keeps_unmatched) for join in joins_in(plan)) and not any(s.is_keyed for s in transform.sources):
+        ways.append("Or, for a join, bound time in ON, and declare time_column and max_lateness on both streams.")
+    return " ".join(ways)
 
 
 def keys_cannot_collide(transform: Transform, plan: Relation) -> bool:
@@ -37,8 +62,30 @@ def keys_cannot_collide(transform: Transform, plan: Relation) -> bool:
     return cannot_collide(plan, key_slots(transform.target, plan.slots))
 
 
-def _first_streams_names(plan: Relation, missing: list[Slot]) -> list[str]:
-    """The missing columns of one stream. With those in the key, a join may well fix the other's."""
-    scan = next(step for step in plan.walk() if isinstance(step, Scan) and missing[0] in step.slots)
-    names = {column.name for slot, column in zip(scan.slots, scan.stream.columns, strict=False) if slot in missing}
-    return [f"{scan.stream.name}.{name}" for name in scan.stream.key if name in names]
+def keys_are_unique(transform: Transform, plan: Relation) -> bool:
+    """Whether no two rows of the result have the same key at one time. A full join's two unmatched NULLs could."""
+    has_full_join = any(all(join.keeps_unmatched) for join in joins_in(plan))
+    return not has_full_join and is_unique(plan, list(map(read, key_slots(transform.target, plan.slots))))
+
+
+def key_fixes_group(transform: Transform, plan: Relation, step: Relation, group: Sequence[Expr]) -> bool:
+    """Whether all rows that ever have one key come from one of the step's groups, which these values tell apart."""
+    known = set(key_slots(transform.target, plan.slots))
+    while plan is not step:
+        if isinstance(plan, Project):
+            pairs = zip(plan.slots, plan.values, strict=True)
+            known = {column for slot, value in pairs if slot in known for column in recoverable(value)}
+        elif not isinstance(plan, Filter):
+            return False
+        plan = plan.inputs[0]
+    return all(known.issuperset(value.reads) for value in group)
+
+
+def _names(plan: Relation, missing: list[Slot]) -> list[str]:
+    """The missing columns of one stream or aggregate. With those in the key, a join may well fix the others."""
+    steps = (step for step in reversed(in_order([plan])) if isinstance(step, Scan | Aggregate | GroupingSets))
+    step = next(step for step in steps if missing[0] in step.slots)
+    if not isinstance(step, Scan):
+        return [slot.name for slot in step.slots if slot in missing]
+    names = {column.name for slot, column in zip(step.slots, step.stream.columns, strict=False) if slot in missing}
+    return [f"{step.stream.name}.{name}" for name in step.stream.key if name in names]

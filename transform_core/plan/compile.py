@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from transform_core.errors import nearest
+from transform_core.errors import Refused, nearest
 from transform_core.objects import DataObject, Stream, Table, Transform
-from transform_core.plan.binding.query import QueryBinder, Selection
+from transform_core.plan.binding.placement import check_placement
+from transform_core.plan.binding.select_list import Selection
+from transform_core.plan.binding.stream_query import StreamBinder
 from transform_core.plan.binding.target import filled_columns, fit_to_target, infer_columns
 from transform_core.plan.check_keys import check_keys
+from transform_core.plan.derive_changes import is_updating, never_null
+from transform_core.plan.derive_keys import is_unique
+from transform_core.plan.infer_key import infer_key
+from transform_core.plan.lower_for_streams import lower_for_streams
 from transform_core.plan.plan_lookups import check_lookups
-from transform_core.plan.relations import Join, LookupTable, Relation, Scan, joins_in, lookup_tables_in
+from transform_core.plan.relations import (
+    Join,
+    LookupTable,
+    Relation,
+    Scan,
+    in_order,
+    is_calc,
+    joins_in,
+    lookup_tables_in,
+)
 from transform_core.sql.engine import EvaluationError
-from transform_core.sql.join_programs import programs_of
-from transform_core.sql.render import render
+from transform_core.sql.stages import try_out
 from transform_core.syntax.allowed import check_allowed
-from transform_core.syntax.definitions import declared_columns
+from transform_core.syntax.definitions import can_be_key, declared_columns
+from transform_core.syntax.nesting import subqueries_in
 from transform_core.syntax.options import read_options
 from transform_core.syntax.source import Source, placed
-from transform_core.syntax.statements import Statement, parse_statements
+from transform_core.syntax.statements import InferredKey, Statement, parse_statements
 from transform_core.types import Column
 
 Define = Callable[[Statement, tuple[Column, ...]], DataObject]
@@ -32,7 +47,13 @@ class Compiled:
     transform: Transform
     # Gives the target's columns, in its order.
     plan: Relation
-    join: Join | None
+    # Whether a UNION compares only the rows of one record. Otherwise it is SQL's.
+    is_union_per_record: bool
+    warnings: tuple[Refused, ...]
+
+    @property
+    def joins(self) -> list[Join]:
+        return joins_in(self.plan)
 
     @property
     def lookup_tables(self) -> list[LookupTable]:
@@ -47,9 +68,15 @@ def compile_statement(
     source = statement.source
     options = read_options(statement)
     check_allowed(statement.query, source)
-    binder = QueryBinder(source, objects, options.lookup)
+    check_placement(statement.query, source)
+    binder = StreamBinder(source, objects, options.lookup)
     selection = binder.query(statement.query, {})
-    written = _target(statement, selection, objects, target) if callable(target) else target
+    is_per_record = _is_union_per_record(statement.query, selection.input)
+
+    def lowered(own: Selection) -> Relation:
+        return lower_for_streams(binder.project(own), is_per_record, binder.slot)
+
+    written = _target(statement, selection, lowered(selection), objects, target) if callable(target) else target
     items = fit_to_target(selection.items, statement, written)
     table = written if isinstance(written, Table) else None
     stream = (
@@ -58,8 +85,10 @@ def compile_statement(
         else _carrier(written, filled_columns(selection.items, statement, written))
     )
     filled = {column.name for column in stream.columns}
-    plan = binder.project(Selection(selection.input, tuple(item for item in items if item.name in filled)))
+    plan = lowered(Selection(selection.input, tuple(item for item in items if item.name in filled)))
     sources = tuple({scan.stream.id: scan.stream for scan in plan.walk() if isinstance(scan, Scan)}.values())
+    if not sources:
+        raise source.refuse(statement.query, "this SELECT reads no stream.", "Add FROM and a stream's name.")
     lookups = tuple(lookup_table.of for lookup_table in lookup_tables_in(plan))
     transform = Transform.model_validate(
         {
@@ -72,16 +101,14 @@ def compile_statement(
             "table": table,
         }
     )
-    join = _only_join(plan, statement)
     with placed(source, statement.name):
-        check_lookups(transform, plan, join)
+        check_lookups(transform)
     check_keys(transform, plan, statement)
     try:
-        for program in programs_of([plan]):
-            program.try_out()
+        try_out(plan)
     except EvaluationError as error:
         raise source.refuse(statement.query, f"this statement can't be evaluated: {error}.") from None
-    return Compiled(transform, plan, join)
+    return Compiled(transform, plan, is_per_record, tuple(_joins_without_equality(selection.input, binder, statement)))
 
 
 def recompile(transform: Transform) -> Compiled:
@@ -99,26 +126,39 @@ def _carrier(table: DataObject, filled: Sequence[Column]) -> Stream:
     return Stream(name=table.name, columns=columns, key=table.key, topic="", key_format="json")
 
 
-def _only_join(plan: Relation, statement: Statement) -> Join | None:
-    assert statement.query is not None
-    joins = joins_in(plan)
-    last = [node for node in statement.query.find_all(exp.Join, bfs=False) if not node.find(exp.Unnest)][-1:]
-    place = last[0] if last else statement.name
-    if len(joins) > 1:
-        way_out = "Chain transforms, with a join in each. To use one join in several branches, put it in a CTE."
-        raise statement.source.refuse(place, "a streaming transform has at most one join.", way_out)
-    if joins and render(plan, lambda leaf: isinstance(leaf, Scan))[0]:
-        way_out = "Give the join a transform of its own, and read its target here."
-        raise statement.source.refuse(place, "a UNION can't mix joined rows with others.", way_out)
-    return joins[0] if joins else None
+def _is_union_per_record(query: exp.Expr, rows: Relation) -> bool:
+    """That is so in a statement made only of filters, projections, UNNEST, joins and lookups."""
+    has_subquery = any(isinstance(node, exp.Select) and subqueries_in(_expressions_of(node)) for node in query.walk())
+    is_simple = all(is_calc(step) or isinstance(step, Scan | Join) for step in in_order([rows]))
+    return is_simple and not has_subquery and not query.find(exp.Distinct)
+
+
+def _expressions_of(select: exp.Select) -> list[exp.Expr]:
+    conditions = (select.args.get("where"), *(join.args.get("on") for join in select.args.get("joins") or []))
+    return [*select.expressions, *filter(None, conditions)]
+
+
+def _joins_without_equality(rows: Relation, binder: StreamBinder, statement: Statement) -> Iterator[Refused]:
+    for join in (join for join in joins_in(rows) if not join.keys):
+        if not any(is_unique(side, []) for side in join.inputs):
+            cause = "this join has no equality, so it runs on one partition, and tries every pair of rows."
+            way_out = "If its sides are large, add a condition such as a.x = b.y."
+            yield statement.source.refuse(binder.joins.get(join, statement.name), cause, way_out)
 
 
 def _target(
-    statement: Statement, selection: Selection, streams: Mapping[str, DataObject], define: Define
+    statement: Statement, selection: Selection, plan: Relation, streams: Mapping[str, DataObject], define: Define
 ) -> DataObject:
     name = statement.name.name
     if not statement.inserts:
         columns = declared_columns(statement) or infer_columns(selection.items, statement.source)
+        needs_key = statement.verb == "STREAM" and not statement.key and is_updating(plan)
+        if needs_key and len(columns) == len(plan.slots) and (key := infer_key(plan)) is not None:
+            names = tuple(columns[plan.slots.index(slot)].name for slot in key)
+            is_text = all(slot in never_null(plan) for slot in key) and all(
+                can_be_key(c) for c in columns if c.name in names
+            )
+            statement = replace(statement, inferred_key=InferredKey(names, may_be_null=not is_text))
         return define(statement, columns)
     if name.lower() not in streams:
         way_out = nearest(name, [s.name for s in streams.values()], f"Write CREATE STREAM {name} AS SELECT ….")

@@ -7,23 +7,29 @@ stands for it, it says whether a key is too narrow.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 
+from transform_core import limits
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.plan.relations import (
     Aggregate,
+    AsOfJoin,
     Filter,
+    GroupingSets,
     Join,
     Limit,
     Lookup,
+    Materialized,
     OverWindow,
     Project,
     PythonCall,
+    Recursive,
     Relation,
     Scan,
     SemiJoin,
     SetOperation,
     TableScan,
+    TopN,
     Union,
     Unnest,
     in_order,
@@ -55,7 +61,8 @@ def missing_from_key(relation: Relation, key: Sequence[Slot]) -> list[Slot]:
     missing = missing_in(relation)
     if missing and _is_on_streams(relation):
         # Each branch of a UNION may lead to the other side of a join through another equality.
-        return next(filter(None, map(missing_in, split_unions(relation))), [])
+        branches = list(islice(split_unions(relation), limits.SQL_STEPS + 1))
+        return next(filter(None, map(missing_in, branches)), []) if len(branches) <= limits.SQL_STEPS else missing
     return missing
 
 
@@ -94,7 +101,7 @@ def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rul
 
 
 def _starts_afresh(step: Relation) -> bool:
-    return isinstance(step, Aggregate | PythonCall | SetOperation)
+    return isinstance(step, Aggregate | GroupingSets | PythonCall | Recursive | SetOperation)
 
 
 def _of(use: int, facts: Iterable[Fact]) -> list[Fact]:
@@ -103,14 +110,19 @@ def _of(use: int, facts: Iterable[Fact]) -> list[Fact]:
 
 def _identity(step: Relation, identities: dict[Relation, dict[Fact, None]]) -> list[Fact]:
     match step:
-        case TableScan(table=source) | Scan(stream=source) if source.key:
+        case TableScan(table=source) | Scan(stream=source) if source.is_keyed:
             return [*key_slots(source, step.slots)]
         case Aggregate():
             return [slot for slot, key in zip(step.slots, step.keys, strict=False) if key.reads]
-        case TableScan() | Scan() | PythonCall() | SetOperation():
+        case GroupingSets():
+            return list(step.key)
+        case Materialized() if not step.slots:
+            return []
+        case TableScan() | Scan() | Materialized() | PythonCall() | Recursive() | SetOperation():
             return [step]
-    inputs = step.inputs[:1] if isinstance(step, SemiJoin) else step.inputs
-    return [*(fact for inner in inputs for fact in identities[inner]), *[step] * isinstance(step, Union | Unnest)]
+    inputs = step.inputs[:1] if isinstance(step, SemiJoin | AsOfJoin) else step.inputs
+    multiplies = isinstance(step, Union | Unnest) or (isinstance(step, Lookup) and not step.finds_one_row)
+    return [*(fact for inner in inputs for fact in identities[inner]), *[step] * multiplies]
 
 
 def _rules(step: Relation, identity: Collection[Fact], loosely: bool) -> Iterator[Rule]:
@@ -121,17 +133,31 @@ def _rules(step: Relation, identity: Collection[Fact], loosely: bool) -> Iterato
         case Project():
             for slot, value in zip(step.slots, step.values, strict=True):
                 yield value.reads, [slot]
-                yield [slot], recoverable(value)
+                yield [slot], [column for each in (value, *value.facts.either) for column in recoverable(each)]
         case Filter() | Join() | Lookup():
-            yield from ((one.reads, recoverable(other)) for one, other in _both_ways(_equal_pairs(step)))
+            absent = _may_be_absent(step)
+            for one, other in _both_ways(_equal_pairs(step)):
+                # All unmatched rows have NULL there.
+                if absent.isdisjoint(one.reads) and (one.reads or not absent or absent.issuperset(other.reads)):
+                    yield one.reads, recoverable(other)
+        case Unnest():
+            yield step.slots[-1:], [step]
         case OverWindow():
             for slot, call in zip(step.slots[-len(step.calls) :], step.calls, strict=True):
                 if call.numbers_within is not None:
-                    yield [slot, *(column for key in call.numbers_within for column in key.reads)], identity
+                    place = [] if isinstance(step, TopN) and step.count <= 1 else [slot]
+                    yield [*place, *(column for key in call.numbers_within for column in key.reads)], identity
         case Union() if step.distinct and not loosely:
             yield step.slots, identity
         case Limit() if step.count == 1:
             yield (), identity
+
+
+def _may_be_absent(step: Filter | Join | Lookup) -> set[Slot]:
+    """The columns of an outer join's optional sides."""
+    if isinstance(step, Join):
+        return {slot for side in (0, 1) if step.keeps_unmatched[1 - side] for slot in step.inputs[side].slots}
+    return set(step.scan.slots) if isinstance(step, Lookup) and step.keeps_unmatched else set()
 
 
 def _mentions(step: Relation, identity: Collection[Fact], incidental: Collection[Slot]) -> Iterator[Rule]:
@@ -154,7 +180,7 @@ def _mentions(step: Relation, identity: Collection[Fact], incidental: Collection
             # Filtering on a rank or the like keeps rows in a way that can't be followed.
             if isinstance(step, Filter) and _reads_window(step):
                 yield (), identity
-        case Union():
+        case Union() if not isinstance(step, GroupingSets):
             yield from (([slot], [inner.slots[n] for inner in step.inputs]) for n, slot in enumerate(step.slots))
             # On streams, UNION compares only the rows of one record.
             if step.distinct and not _is_on_streams(step):

@@ -1,55 +1,33 @@
-"""Makes joins of the equalities in a WHERE, and moves its conditions to the tables that they read.
-
-DuckDB would do both, but not with an expression that can fail: inside TRY, that stays where it is written. In
-`FROM a, b WHERE a.x * 2 > 5 AND a.k = b.k`, it would be asked of every pair of rows.
-"""
+"""Makes joins of the equalities in a WHERE, and picks their order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import chain
 
-from transform_core import types
-from transform_core.expressions.conditions import compare
-from transform_core.expressions.expression import Expr, Slot, as_test, splice, tried
-from transform_core.plan.relations import Filter, Join, Relation, SemiJoin, Unnest, in_order
+from transform_core.expressions.conditions import Comparison, NullSafe, Or, compare, conjuncts, null_safe
+from transform_core.expressions.expression import Expr
+from transform_core.plan.building import joined
+from transform_core.plan.derive_keys import is_unique
+from transform_core.plan.push_filters import OnJoin, Term, can_fail, open_inputs, push_filters, reads_only, with_inputs
+from transform_core.plan.relations import Filter, Join, Relation, in_order
 
-# A condition, and its text.
-Term = tuple[Expr, str]
-# It is told of each new join, and of the one that it stands for.
-OnJoin = Callable[[Join, Join], None]
+_NULL_SAFE = "IS NOT DISTINCT FROM"
 
 
-def filtered(rows: Relation, terms: Sequence[Term], on_join: OnJoin) -> Relation:
+def filtered(rows: Relation, terms: Sequence[Term], on_join: OnJoin = lambda new, old: None) -> Relation:
     """The rows that meet all the terms."""
     slots, conditions = rows.slots, [condition for condition, _ in terms]
     if any(map(_is_cross_join, in_order([rows]))):
-        rows = _planned(rows, conditions, on_join)
+        rows = _planned(rows, [*conditions, *_in_every_branch(conditions)], on_join)
         # The cross join may be out of reach, in a subquery. DuckDB takes an equality there if nothing holds it back.
         terms = sorted(terms, key=lambda term: not _is_plain_equality(term[0]))
         early = conditions
     else:
         # A condition that went ahead of one that fails would hide the failure, which a stream would report.
         failing = next((number for number, condition in enumerate(conditions) if condition.failures), -1)
-        early = [] if _can_fail(rows) else conditions[: failing + 1]
-    return _filtered(rows, slots, early, terms, on_join)
-
-
-def _filtered(
-    rows: Relation, slots: tuple[Slot, ...], early: Sequence[Expr], terms: Sequence[Term], on_join: OnJoin
-) -> Relation:
-    """Every term is asked of the joined rows. The early ones also thin out what is joined."""
-    for condition in early:
-        if condition.reads and any(_reads_only(condition, inner) for inner in _joined_in(rows)):
-            rows = _pushed(rows, _unless_false(condition), on_join)
-    for condition, text in terms:
-        rows = Filter(slots, (rows,), condition, text)
-    return rows
-
-
-def _reads_only(value: Expr, *steps: Relation) -> bool:
-    return set(value.reads) <= {slot for step in steps for slot in step.slots}
+        early = [] if can_fail(rows) else conditions[: failing + 1]
+    return push_filters(rows, slots, early, terms, on_join)
 
 
 def _is_inner_join(step: Relation) -> bool:
@@ -64,66 +42,17 @@ def _is_plain_equality(condition: Expr) -> bool:
     return not condition.failures and any(left.reads and right.reads for left, right in condition.equates)
 
 
-def _open_inputs(step: Relation) -> list[Relation]:
-    """Those whose rows can be filtered before the step as well as after it."""
-    if isinstance(step, Filter | Unnest | SemiJoin):
-        return [step.inputs[0]]
-    if isinstance(step, Join):
-        return [inner for side, inner in enumerate(step.inputs) if not step.keeps_unmatched[1 - side]]
-    return []
-
-
-def _joined_in(step: Relation) -> Iterator[Relation]:
-    """What its joins join, as far as a condition can be moved."""
-    for inner in _open_inputs(step):
-        yield from [inner] if isinstance(step, Join) else []
-        yield from _joined_in(inner)
-
-
-def _can_fail(step: Relation) -> bool:
-    own: list[Expr | None] = [*step.arrays] if isinstance(step, Unnest) else []
-    own += [step.condition] if isinstance(step, Filter | Join) else []
-    own += [key for pair in step.keys for key in pair] if isinstance(step, Join) else []
-    return any(value and value.failures for value in own) or any(map(_can_fail, _open_inputs(step)))
-
-
-def _unless_false(condition: Expr) -> Expr:
-    """It can't fail, and lets a row on which the condition does go on to where that is reported."""
-    if not condition.failures:
-        return condition
-    return splice(
-        "coalesce({0}, true)", [tried(splice("{0} IS TRUE", [as_test(condition)], types.BOOLEAN))], types.BOOLEAN
-    )
-
-
-def _pushed(step: Relation, condition: Expr, on_join: OnJoin) -> Relation:
-    for inner in _open_inputs(step):
-        if _reads_only(condition, inner):
-            return _with_inputs(step, {inner: _pushed(inner, condition, on_join)}, on_join)
-    return Filter(step.slots, (step,), condition, "")
-
-
-def _with_inputs(step: Relation, new: dict[Relation, Relation], on_join: OnJoin) -> Relation:
-    inputs = tuple(new.get(inner, inner) for inner in step.inputs)
-    if inputs == step.inputs:
-        return step
-    changed = replace(step, inputs=inputs)
-    if isinstance(step, Join) and isinstance(changed, Join):
-        on_join(changed, step)
-    return changed
-
-
 def _planned(step: Relation, later: Sequence[Expr], on_join: OnJoin) -> Relation:
     """Each run of inner joins that has a cross join in it is planned afresh, also on the conditions that follow it."""
     parts, joins, terms = _inner_joins(step)
     cross = next(filter(_is_cross_join, joins), None)
     if cross is None:
-        return _with_inputs(step, {inner: _planned(inner, later, on_join) for inner in _open_inputs(step)}, on_join)
+        return with_inputs(step, {inner: _planned(inner, later, on_join) for inner in open_inputs(step)}, on_join)
     own = [condition for condition, _ in terms]
     parts = [_planned(part, [*own, *later], on_join) for part in parts]
     while len(parts) > 1:
         on_join(_join_two(parts, [*own, *later]), cross)
-    return _filtered(parts[0], step.slots, own, terms, on_join)
+    return push_filters(parts[0], step.slots, own, terms, on_join)
 
 
 def _inner_joins(step: Relation) -> tuple[list[Relation], list[Join], list[Term]]:
@@ -134,38 +63,64 @@ def _inner_joins(step: Relation) -> tuple[list[Relation], list[Join], list[Term]
     if not (isinstance(step, Join) and _is_inner_join(step)):
         return [step], [], []
     left, right = map(_inner_joins, step.inputs)
-    keys = [(compare(ours, "=", theirs), "ON") for ours, theirs in step.keys]
+    keys = [(_as_condition(ours, theirs), "ON") for ours, theirs in step.keys]
     return [*left[0], *right[0]], [*left[1], *right[1], step], [*left[2], *right[2], *keys]
 
 
-def _join_two(parts: list[Relation], conditions: Sequence[Expr]) -> Join:
-    """Puts a join in the place of two parts: those that an equality which can't fail links, or else any condition."""
-    links = [(each, [part for part in parts if not set(each.reads).isdisjoint(part.slots)]) for each in conditions]
-    links = [(each, linked) for each, linked in links if len(linked) > 1 or not _reads_only(each, *linked)]
-    pairs = [(each, linked[:2]) for each, linked in links if len(linked) > 1]
-    safe = (linked for each, linked in pairs if not each.failures and _as_key(each, *linked))
-    left, right = next(chain(safe, (linked for _, linked in pairs), [parts[:2]]))
+def _in_every_branch(conditions: Sequence[Expr]) -> list[Expr]:
+    """What an OR implies. In `(a.k = b.k AND …) OR (a.k = b.k AND …)`, that is the join's key."""
+    found = []
+    for first, *others in (condition.operands for condition in conditions if isinstance(condition, Or)):
+        branches = list(map(conjuncts, others))
+        found += [term for term in conjuncts(first) if not term.failures and all(term in own for own in branches)]
+    return found
 
-    keys: list[tuple[Expr, Expr]] = []
-    is_guarded = False
-    for condition, _ in links:
-        key = _as_key(condition, left, right)
-        if key and not (condition.failures and is_guarded):
-            keys.append(key)
-        else:
-            # A key is computed before this is asked, so one that can fail would meet the rows that this excludes.
-            is_guarded = True
-    keys.sort(key=lambda key: any(value.failures for value in key))
-    join = Join((*left.slots, *right.slots), (left, right), tuple(keys), (False, False), None, None)
+
+def _join_two(parts: list[Relation], conditions: Sequence[Expr]) -> Join:
+    """Puts a join in the place of two parts: those that an equality which can't fail links, or else any condition.
+
+    One that can't multiply rows goes first.
+    """
+    links = [(each, [part for part in parts if not set(each.reads).isdisjoint(part.slots)]) for each in conditions]
+    links = [(each, linked) for each, linked in links if len(linked) > 1 or not reads_only(each, *linked)]
+    pairs = [(each, linked[:2]) for each, linked in links if len(linked) > 1]
+    safe = [(key, linked) for each, linked in pairs if not each.failures and (key := _as_key(each, *linked))]
+    to_one = (linked for key, linked in safe if any(map(is_unique, linked, ([value] for value in key))))
+    left, right = next(chain(to_one, (linked for _, linked in chain(safe, pairs)), [parts[:2]]))
+    join = joined(left, right, split_keys([condition for condition, _ in links], left, right)[0])
     parts[parts.index(left)] = join
     parts.remove(right)
     return join
 
 
+def split_keys(
+    conditions: Sequence[Expr], left: Relation, right: Relation
+) -> tuple[list[tuple[Expr, Expr]], list[Expr]]:
+    """The equalities that can be the keys of a join, as (left, right), and the other conditions."""
+    keys: list[tuple[Expr, Expr]] = []
+    others: list[Expr] = []
+    for condition in conditions:
+        # A key is computed before the others are asked, so one that can fail would meet the rows that they exclude.
+        if (key := _as_key(condition, left, right)) and not (condition.failures and others):
+            keys.append(key)
+        else:
+            others.append(condition)
+    return sorted(keys, key=lambda key: any(value.failures for value in key)), others
+
+
 def _as_key(condition: Expr, left: Relation, right: Relation) -> tuple[Expr, Expr] | None:
     """If it is one equality and no more, between these two."""
-    for pair in condition.equates if condition.truth is None else ():
+    pairs = condition.equates if condition.truth is None else ()
+    if isinstance(condition, Comparison) and condition.operator == _NULL_SAFE:
+        pairs = ((null_safe(condition.operands[0]), null_safe(condition.operands[1])),)
+    for pair in pairs:
         for ours, theirs in (pair, pair[::-1]):
-            if ours.reads and theirs.reads and _reads_only(ours, left) and _reads_only(theirs, right):
+            if ours.reads and theirs.reads and reads_only(ours, left) and reads_only(theirs, right):
                 return ours, theirs
     return None
+
+
+def _as_condition(ours: Expr, theirs: Expr) -> Expr:
+    if isinstance(ours, NullSafe):
+        return compare(ours.operands[0], _NULL_SAFE, theirs.operands[0])
+    return compare(ours, "=", theirs)

@@ -5,7 +5,14 @@ from __future__ import annotations
 from transform_core.errors import Refused, nearest
 from transform_core.expressions import conditions
 from transform_core.objects import Table, Transform
-from transform_core.plan.relations import Join, Lookup, LookupScan, Relation, joins_in
+from transform_core.plan.relations import Join, Lookup, LookupScan
+
+
+def refuse_lookup(join: Join, kind: str) -> None:
+    """For a kind of join that a lookup can't be."""
+    for scan in (inner for inner in join.inputs if isinstance(inner, LookupScan)):
+        cause = f"{scan.lookup_table.of.name} is looked up, which {kind} JOIN can't do."
+        raise Refused(cause, "Use LEFT JOIN, and test the other side's key for NULL.")
 
 
 def as_lookup(join: Join) -> Join | Lookup:
@@ -27,13 +34,16 @@ def as_lookup(join: Join) -> Join | Lookup:
     keys = tuple((pair[ours], pair[theirs]) for pair in join.keys)
     others = [conditions.compare(left, "=", right) for left, right in (p for p in join.keys if p[theirs].failures)]
     others += [join.condition] if join.condition else []
+    if not keys:
+        way_out = f"Write JOIN {name} ON a.x = b.y, with any other conditions after AND."
+        raise Refused(f"a lookup needs an equality between {name} and the stream.", way_out)
     if all(key.failures for _, key in keys):
         raise Refused(f"a lookup needs an equality whose side in {name} can't fail.", "Use a column, or TRY_CAST.")
     condition = conditions.all_of(others) if others else None
     return Lookup(join.slots, (join.inputs[ours],), scan, keys, condition, join.keeps_unmatched[ours])
 
 
-def check_lookups(transform: Transform, plan: Relation, join: Join | None) -> None:
+def check_lookups(transform: Transform) -> None:
     looked_up = {each.id: each for each in transform.lookups}
     for name in (name for name in transform.options.lookup if name not in looked_up):
         raise Refused(
@@ -44,13 +54,9 @@ def check_lookups(transform: Transform, plan: Relation, join: Join | None) -> No
         if isinstance(each, Table) and each.connection:
             way_out = "Go through a table in the lake, with a batch transform between the two."
             raise Refused(f"{each.name} is in a database, which a streaming transform can't use.", way_out)
-        if not isinstance(each, Table) and not each.key:
+        if not isinstance(each, Table) and not each.is_keyed:
             raise Refused(
                 f"a lookup sees current rows, and {each.name} has no key.", "Give it one, or join it as a stream."
             )
     if transform.target.id in looked_up:
         raise Refused(f"a transform can't look up its own target: that is a cycle through {transform.target.name}.")
-    takes_back = join and not join.window and (any(join.keeps_unmatched) or any(s.key for s in transform.sources))
-    if takes_back and any(isinstance(step, Lookup) and join in joins_in(step) for step in plan.walk()):
-        cause = "this join can take a pair back, and a lookup after it might by then give another row."
-        raise Refused(cause, "Do the lookup before the join, in a CTE, or in a second transform.")

@@ -16,6 +16,7 @@ from transform_core.plan.relations import (
     OverWindow,
     Project,
     PythonCall,
+    Recursive,
     Relation,
     SetOperation,
     Union,
@@ -41,7 +42,7 @@ def prune_columns(roots: Sequence[Relation], at_least: LiveColumns | None = None
 
 def input_columns(step: Relation, needed: Collection[Slot]) -> list[set[Slot]]:
     """For each input, the columns that the step reads to give the needed ones."""
-    if isinstance(step, PythonCall):
+    if isinstance(step, PythonCall | Recursive):
         return [set(inner.slots) for inner in step.inputs]
     if isinstance(step, Union | SetOperation):
         kept = {*needed, *compared_columns(step)}
@@ -60,7 +61,9 @@ def columns_used(step: Relation, needed: Collection[Slot]) -> set[Slot]:
 
 def compared_columns(step: Relation) -> tuple[Slot, ...]:
     """A step that compares whole rows needs all its columns, whatever reads them."""
-    return step.slots if isinstance(step, SetOperation) or (isinstance(step, Union) and step.distinct) else ()
+    return (
+        step.slots if isinstance(step, SetOperation | Recursive) or (isinstance(step, Union) and step.distinct) else ()
+    )
 
 
 def evaluated(step: Relation, needed: Collection[Slot]) -> list[Expr]:

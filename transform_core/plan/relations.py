@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.objects import DataObject, Stream, Table
+from transform_core.objects import METADATA, DataObject, Stream, Table
 from transform_core.types import Type
 
 
@@ -59,9 +59,16 @@ class Unnest(Relation):
 
 @dataclass(frozen=True, eq=False)
 class Union(Relation):
-    """Its inputs have the same types, by position. If `distinct`, one record's equal rows become one."""
+    """Its inputs have the same types, by position. If `distinct`, equal rows become one: on streams, one record's."""
 
     distinct: bool
+
+
+@dataclass(frozen=True, eq=False)
+class GroupingSets(Union):
+    """An input for each set. No two rows agree in `key`: the grouped columns, and which of them a row's set lacks."""
+
+    key: tuple[Slot, ...]
 
 
 @dataclass(frozen=True)
@@ -93,9 +100,14 @@ class Join(Relation):
 
 @dataclass(frozen=True, eq=False)
 class SemiJoin(Join):
-    """The left rows that have a match or, if `anti`, have none. Only tables can be joined so."""
+    """The left rows that have a match or, if `anti`, have none."""
 
     anti: bool
+
+
+@dataclass(frozen=True, eq=False)
+class AsOfJoin(Join):
+    """Each left row has at most one match. Its condition alone says which, and starts with the written inequality."""
 
 
 class LookupTable:
@@ -129,12 +141,33 @@ class Lookup(Relation):
     condition: Expr | None
     keeps_unmatched: bool
 
+    @property
+    def finds_one_row(self) -> bool:
+        """At most."""
+        of = self.scan.lookup_table.of
+        return of.is_keyed and set(key_slots(of, self.scan.slots)) <= {theirs.slot for _, theirs in self.keys}
+
+
+@dataclass(frozen=True)
+class SortKey:
+    value: Expr
+    descending: bool = False
+    nulls_first: bool = False
+
+    @property
+    def direction(self) -> str:
+        return f"{'DESC' if self.descending else 'ASC'} NULLS {'FIRST' if self.nulls_first else 'LAST'}"
+
+    def reversed(self) -> SortKey:
+        return SortKey(self.value, not self.descending, not self.nulls_first)
+
 
 @dataclass(frozen=True)
 class Call:
     """An aggregate or window function. `{0}`, `{1}`, … stand for its operands.
 
     `{ties}` ends an ORDER BY with its step's `ties`, so that equal rows can't come in another order each run.
+    `{partition}` is a window's PARTITION BY. The other fields say what the template does, and have only operands.
     """
 
     template: str
@@ -143,9 +176,24 @@ class Call:
     # For ROW_NUMBER, what its numbers are unique within.
     numbers_within: tuple[Expr, ...] | None = None
     partition: tuple[Expr, ...] = ()
-    # For an aggregate, DuckDB's name for it, and whether it takes each value once.
+    # DuckDB's name for it, and whether it takes each value once.
     function: str = ""
     distinct: bool = False
+    # The order of a window or a LIMIT, or the one in which `first` picks its row.
+    order: tuple[SortKey, ...] = ()
+    # An aggregate's FILTER.
+    keeps: Expr | None = None
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Call:
+        within = self.numbers_within
+        return replace(
+            self,
+            operands=tuple(map(change, self.operands)),
+            numbers_within=None if within is None else tuple(map(change, within)),
+            partition=tuple(map(change, self.partition)),
+            order=tuple(replace(key, value=change(key.value)) for key in self.order),
+            keeps=self.keeps and change(self.keeps),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +203,7 @@ class TableScan(Relation):
 
 @dataclass(frozen=True, eq=False)
 class Materialized(Relation):
-    """Rows that a run has already computed: a query with its slots' ids for names."""
+    """Rows that are written out, or that a run has already computed: a query with its slots' ids for names."""
 
     sql: str
 
@@ -177,6 +225,13 @@ class OverWindow(Relation):
 
 
 @dataclass(frozen=True, eq=False)
+class TopN(OverWindow):
+    """On streams, a window whose one call is a rank. It gives only the rows that rank `count` or better."""
+
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
 class Limit(Relation):
     """`order` is a Call whose template is the ORDER BY list."""
 
@@ -191,6 +246,19 @@ class SetOperation(Relation):
     """EXCEPT or INTERSECT, perhaps with ALL."""
 
     operator: str
+
+
+@dataclass(frozen=True, eq=False)
+class Recursive(Relation):
+    """WITH RECURSIVE. The first input gives the first rows, and `step` those of each later round.
+
+    In that, the `leaves` stand for the last round's rows, and then for the other inputs.
+    """
+
+    name: str
+    step: Relation
+    leaves: tuple[Materialized, ...]
+    distinct: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,29 +284,41 @@ def key_slots(of: DataObject, slots: Sequence[Slot]) -> list[Slot]:
     return [slot for slot, column in zip(slots, of.columns, strict=False) if column.name in of.key]
 
 
+def is_calc(step: Relation) -> bool:
+    """Whether, on streams, it needs only one row at a time."""
+    return isinstance(step, Project | Filter | Unnest | Union | Lookup)
+
+
 def lookup_tables_in(plan: Relation) -> list[LookupTable]:
     return list({relation.scan.lookup_table: None for relation in plan.walk() if isinstance(relation, Lookup)})
 
 
 def joins_in(plan: Relation) -> list[Join]:
     """A CTE's join counts once, however often the CTE is used."""
-    return list({relation: None for relation in plan.walk() if isinstance(relation, Join)})
+    return [relation for relation in in_order([plan]) if isinstance(relation, Join)]
 
 
 def ties_of(rows: Relation) -> tuple[Slot, ...]:
-    """What tells its rows apart: a key, where one has plainly come through, and otherwise all its columns."""
+    """What tells its rows apart: a key, where one has plainly come through, and otherwise all its columns.
+
+    A record's metadata is left out, so that a stream's ties break as a table's do.
+    """
     chain = [rows]
     while isinstance(chain[-1], Project | Filter | OverWindow):
         chain.append(chain[-1].inputs[0])
     key: list[Slot | None] = [None]
-    if isinstance(base := chain[-1], Aggregate):
-        key = list(base.slots[: len(base.keys)])
-    elif isinstance(base, TableScan) and base.table.key:
-        key = [base.slots[base.table.columns.index(column)] for column in base.table.key_columns]
+    match base := chain[-1]:
+        case Aggregate():
+            key = list(base.slots[: len(base.keys)])
+        case TableScan(table=source) | Scan(stream=source) if source.is_keyed:
+            key = [base.slots[source.columns.index(column)] for column in source.key_columns]
     for step in (step for step in reversed(chain) if isinstance(step, Project)):
         passed = {value.slot: slot for slot, value in zip(step.slots, step.values, strict=True) if value.slot}
         key = [slot and passed.get(slot) for slot in key]
-    return rows.slots if None in key else tuple(filter(None, key))
+    if None not in key:
+        return tuple(filter(None, key))
+    metadata = {slot for step in in_order([rows]) if isinstance(step, Scan) for slot in step.slots[-len(METADATA) :]}
+    return tuple(slot for slot in rows.slots if slot not in metadata)
 
 
 def in_order(roots: Iterable[Relation], stop_at: Callable[[Relation], bool] = lambda _: False) -> list[Relation]:
@@ -253,3 +333,12 @@ def in_order(roots: Iterable[Relation], stop_at: Callable[[Relation], bool] = la
             pending.append((relation, True))
             pending += [] if stop_at(relation) else [(inner, False) for inner in reversed(relation.inputs)]
     return list(done)
+
+
+def transformed(root: Relation, change: Callable[[Relation], Relation]) -> Relation:
+    """Gives each step to `change` once, over what that has made of its inputs. So what is shared stays shared."""
+    done: dict[Relation, Relation] = {}
+    for step in in_order([root]):
+        inputs = tuple(done[inner] for inner in step.inputs)
+        done[step] = change(step if inputs == step.inputs else replace(step, inputs=inputs))
+    return done[root]

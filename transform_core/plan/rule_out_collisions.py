@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations, takewhile
 
 from transform_core.expressions.expression import Expr, Slot
-from transform_core.plan.relations import Join, Lookup, Project, Relation, Scan, Unnest, in_order, key_slots
+from transform_core.plan.relations import Lookup, Project, Relation, Scan, Unnest, in_order, is_calc, key_slots
 from transform_core.plan.split_unions import split_unions
 
 _LONGEST_FORM = 50
@@ -24,11 +24,11 @@ Form = tuple[str | Slot | Escaped | None, ...]
 
 def cannot_collide(plan: Relation, key: Sequence[Slot]) -> bool:
     """Whether each value of the key tells its branch and its source row apart from all others."""
+    if any(map(_fans_out, in_order([plan]))):
+        return False
     keys = []
     for branch in split_unions(plan):
         steps = in_order([branch])
-        if any(map(_fans_out, steps)):
-            return False
         scan = steps[0]
         assert isinstance(scan, Scan)
         forms = _forms(scan, steps)
@@ -42,9 +42,8 @@ def cannot_collide(plan: Relation, key: Sequence[Slot]) -> bool:
 def _fans_out(step: Relation) -> bool:
     """Whether one record can give several rows."""
     if isinstance(step, Lookup):
-        key = set(key_slots(step.scan.lookup_table.of, step.scan.slots))
-        return not key or not key <= {theirs.slot for _, theirs in step.keys}
-    return isinstance(step, Join | Unnest)
+        return not step.finds_one_row
+    return isinstance(step, Unnest) or not (is_calc(step) or isinstance(step, Scan))
 
 
 def _forms(scan: Scan, steps: Sequence[Relation]) -> dict[Slot, Form]:

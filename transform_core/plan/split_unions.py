@@ -7,12 +7,14 @@ from dataclasses import replace
 from itertools import product
 
 from transform_core.expressions.expression import read
-from transform_core.plan.relations import Project, Relation, Union
+from transform_core.plan.relations import Aggregate, GroupingSets, Project, Relation, Union
 
 
 def split_unions(relation: Relation) -> Iterator[Relation]:
-    """Each branch has the relation's slots, and no Union. Over tables there could be exponentially many."""
-    if isinstance(relation, Union):
+    """Each branch has the relation's slots, and no Union above an aggregate. There can be exponentially many."""
+    if isinstance(relation, Aggregate | GroupingSets):
+        yield relation
+    elif isinstance(relation, Union):
         for inner in relation.inputs:
             values = tuple(map(read, inner.slots))
             yield from (Project(relation.slots, (branch,), values) for branch in split_unions(inner))

@@ -10,9 +10,11 @@ from transform_core.plan.relations import (
     Aggregate,
     Hierarchy,
     Lookup,
+    Materialized,
     OverWindow,
     Project,
     PythonCall,
+    Recursive,
     Relation,
     Scan,
     SetOperation,
@@ -49,6 +51,8 @@ def _own(of: DataObject, slots: Sequence[Slot]) -> dict[Slot, Sources]:
 def _reads(step: Relation) -> Sequence[Sequence[Slot]]:
     """For each of the slots that a step adds, which are its last."""
     match step:
+        case Materialized():
+            return [()] * len(step.slots)
         case Project():
             return [value.reads for value in step.values]
         case Union() | SetOperation():
@@ -60,7 +64,7 @@ def _reads(step: Relation) -> Sequence[Sequence[Slot]]:
             return [*(key.reads for key in keys), *(_all(call.operands) for call in step.calls)]
         case Hierarchy():
             return [_all([step.id, step.parent, step.label]), *[_all([step.id, step.parent])] * 2]
-        case PythonCall():
+        case PythonCall() | Recursive():
             return [[slot for inner in step.inputs for slot in inner.slots]] * len(step.slots)
     return []
 

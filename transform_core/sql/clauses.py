@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from transform_core.expressions.conditions import NullSafe
 from transform_core.expressions.expression import Expr, Slot, sql_type, tried
 
 
@@ -28,4 +29,9 @@ def safe(value: Expr) -> str:
 
 def equalities(keys: Sequence[tuple[Expr, Expr]]) -> list[str]:
     """A join's keys as terms of ON. A row on which one fails has no match."""
-    return [f"{safe(left)} = {safe(right)}" for left, right in keys]
+    return [
+        f"{left.operands[0].sql} IS NOT DISTINCT FROM {right.operands[0].sql}"
+        if isinstance(left, NullSafe) and isinstance(right, NullSafe) and not (left.failures or right.failures)
+        else f"{safe(left)} = {safe(right)}"
+        for left, right in keys
+    ]

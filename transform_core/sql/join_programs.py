@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -10,8 +11,7 @@ import pyarrow as pa
 from transform_core import types
 from transform_core.expressions import nested
 from transform_core.expressions.expression import Expr, Slot, apply, as_test, read, tried
-from transform_core.objects import Stream
-from transform_core.plan.relations import Join, Project, Relation, Scan
+from transform_core.plan.relations import Join, Project, Relation
 from transform_core.sql.engine import EvaluationError
 from transform_core.sql.failing_rows import failure_of
 from transform_core.sql.program import Program
@@ -45,38 +45,27 @@ class JoinPrograms:
 
     def __init__(self, join: Join, consumers: Sequence[Relation]) -> None:
         self.join = join
-        self.outputs = [Program.over_join(consumer, join) for consumer in consumers]
+        self.outputs = [Program.over_step(consumer, join) for consumer in consumers]
+        # A pair's columns. A semi join gives only the first of them.
+        self.slots = (*join.inputs[0].slots, *join.inputs[1].slots)
         # An outer join must know which pairs match before it can tell which rows are unmatched.
         self.condition = None
         if join.condition:
             truth = apply("({0} IS TRUE)", [as_test(join.condition)], types.BOOLEAN)
-            self.condition = Program.over_join(
-                Project((Slot("matches", "ON", types.BOOLEAN),), (join,), (truth,)), join
+            pairs = replace(join, slots=self.slots)
+            self.condition = Program.over_step(
+                Project((Slot("matches", "ON", types.BOOLEAN),), (pairs,), (truth,)), pairs
             )
         self.programs = [*self.outputs, *filter(None, [self.condition])]
-        needed = {slot for each in self.programs for slot, reads in zip(join.slots, each.reads, strict=True) if reads}
+        needed = {slot for each in self.programs for slot, reads in zip(self.slots, each.reads, strict=False) if reads}
         if any(slot.type.holds(Kind.INTERVAL) for slot in needed):
             raise EvaluationError("an interval can't be kept for a join, so compute it after the join")
         self.sides = [JoinSide(join, i, [s for s in side.slots if s in needed]) for i, side in enumerate(join.inputs)]
+        self.inputs: list[Relation] = [side.plan for side in self.sides]
 
-
-def feeders_of(plan: Relation) -> list[Stream | Join]:
-    """The streams and joins whose rows reach it without passing another join."""
-    if isinstance(plan, Scan | Join):
-        return [plan.stream if isinstance(plan, Scan) else plan]
-    return list(dict.fromkeys(feeder for inner in plan.inputs for feeder in feeders_of(inner)))
-
-
-def programs_of(plans: Sequence[Relation]) -> Iterator[Program]:
-    """All that it takes to run these."""
-    for feeder in dict.fromkeys(feeder for plan in plans for feeder in feeders_of(plan)):
-        consumers = [plan for plan in plans if feeder in feeders_of(plan)]
-        if isinstance(feeder, Stream):
-            yield from (Program.over_stream(consumer, feeder) for consumer in consumers)
-        else:
-            joined = JoinPrograms(feeder, consumers)
-            yield from joined.programs
-            yield from programs_of([side.plan for side in joined.sides])
+    def try_out(self) -> None:
+        for program in self.programs:
+            program.try_out()
 
 
 def key_by_value(key: Expr) -> Expr:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from transform_core.expressions.expression import Expr, Slot, reads_now, tried
 from transform_core.formats import binary
-from transform_core.plan.relations import Join, Lookup, LookupScan, LookupTable, Project, Relation
+from transform_core.plan.relations import Lookup, LookupScan, LookupTable, Project, Relation, is_calc
 from transform_core.sql.failing_rows import failure_of
 from transform_core.sql.join_programs import key_by_value
 from transform_core.sql.program import Lent, Program
@@ -120,7 +120,7 @@ def _fed_steps(step: Relation, feed: Feed) -> list[Relation]:
     """Those that a batch's rows pass, each after its inputs."""
     if feed(step):
         return [step]
-    below = [] if isinstance(step, Join) else [fed for inner in step.inputs for fed in _fed_steps(inner, feed)]
+    below = [fed for inner in step.inputs for fed in _fed_steps(inner, feed)] if is_calc(step) else []
     return [*below, step] if below else []
 
 

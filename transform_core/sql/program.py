@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from transform_core import limits
 from transform_core.formats.fields import Reasons
 from transform_core.objects import METADATA, Stream
-from transform_core.plan.relations import Join, LookupTable, Relation, Scan, Unnest, lookup_tables_in
+from transform_core.plan.relations import Lookup, LookupTable, Relation, Scan, Unnest, is_calc
 from transform_core.sql.engine import Engine, EvaluationError
 from transform_core.sql.render import BatchQuery, Feed
 from transform_core.sql.render_lookup import lookup_table_name
@@ -55,7 +55,7 @@ class Program:
         self._usual = (
             self._streaming if any(isinstance(step, Unnest) for step in _steps(plan)) else Engine(prepares=True)
         )
-        self._lookup_tables = lookup_tables_in(plan)
+        self._lookup_tables = list({step.scan.lookup_table: None for step in _steps(plan) if isinstance(step, Lookup)})
         self.reads_now = query.reads_now
         self.reads = [index in reads for index in range(len(inputs))]
 
@@ -66,9 +66,9 @@ class Program:
         return cls(plan, inputs, lambda leaf: isinstance(leaf, Scan) and leaf.stream.id == stream.id)
 
     @classmethod
-    def over_join(cls, plan: Relation, join: Join) -> Program:
-        """The part of a plan after its join. Its inputs are the join's slots, and each record is a pair."""
-        return cls(plan, [slot.type for slot in join.slots], lambda leaf: leaf is join)
+    def over_step(cls, plan: Relation, step: Relation) -> Program:
+        """The part of a plan after a step with state. Its inputs are that step's slots, and each record is a row."""
+        return cls(plan, [slot.type for slot in step.slots], lambda leaf: leaf is step)
 
     def over(self, plan: Relation) -> Program:
         """Another plan, with the same inputs."""
@@ -83,7 +83,7 @@ class Program:
         lent: Lent = NOTHING_LENT,
     ) -> Rows:
         """An input that the plan doesn't read may be None. Raises EvaluationError if the whole batch fails."""
-        columns = {f"i{index}": array for index, array in enumerate(arrays) if self.reads[index]}
+        columns = {f"i{index}": arrays[index] for index in range(len(self.reads)) if self.reads[index]}
         batch = pa.table({"_record": np.arange(len(now), dtype=np.int32), "_now": now, **columns})
         if skip:
             wanted = np.ones(len(now), bool)
@@ -110,7 +110,7 @@ class Program:
 
 
 def _steps(plan: Relation) -> Iterator[Relation]:
-    """Down to its streams and joins."""
+    """Down to its streams, and its steps with state."""
     yield plan
-    for inner in () if isinstance(plan, Join) else plan.inputs:
+    for inner in plan.inputs if is_calc(plan) else ():
         yield from _steps(inner)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from transform_core.expressions.expression import Slot, reads_now, tried
 from transform_core.plan.prune_columns import evaluated, input_columns
-from transform_core.plan.relations import Filter, Lookup, Project, Relation, Union, Unnest
+from transform_core.plan.relations import Relation, Union, is_calc
 from transform_core.plan.simplify_unions import simplify_union
 from transform_core.sql.failing_rows import failure_of
 from transform_core.sql.modes import PROVENANCE, STREAM
@@ -19,7 +19,7 @@ from transform_core.sql.render_step import render_leaf, render_step
 
 __all__ = ["BatchQuery", "Feed", "failure_of", "lookup_table_name", "render", "tried"]
 
-# Whether this batch feeds a leaf of the plan: a stream, or a join. Its columns are named i0, i1 and so on.
+# Whether this batch feeds a leaf of the plan: a stream, or a step with state. Its columns are named i0, i1 and so on.
 Feed = Callable[[Relation], bool]
 
 
@@ -40,7 +40,7 @@ class BatchQuery:
 
     def _query(self, step: Relation, needed: set[Slot]) -> str | None:
         """Each use of a CTE is written out, with just the columns that this use needs."""
-        if not isinstance(step, Project | Filter | Unnest | Union | Lookup):
+        if not is_calc(step):
             return self._leaf(step, needed)
         step = simplify_union(step) if isinstance(step, Union) else step
         inputs = [self._query(*pair) for pair in zip(step.inputs, input_columns(step, needed), strict=True)]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
+from transform_core.expressions.conditions import Comparison
 from transform_core.expressions.expression import Expr, Slot, as_test, sql_type
 from transform_core.plan.prune_columns import compared_columns, live_calls, live_values
 from transform_core.plan.relations import (
     Aggregate,
+    AsOfJoin,
     Call,
     Filter,
     Join,
@@ -49,6 +51,8 @@ def render_step(step: Relation, needed: Collection[Slot], inputs: Sequence[str |
             return _unnest(step, kept, queries[0], mode)
         case Lookup() if mode is STREAM:
             return render_lookup(step, kept, queries[0])
+        case AsOfJoin() if mode is TABLE:
+            return _as_of_join(step, kept, *queries)
         case Join() if mode is TABLE:
             return _join(step, kept, *queries)
         case Aggregate() if mode is TABLE:
@@ -127,6 +131,17 @@ def _join(step: Join, kept: Sequence[Slot], left: str, right: str) -> str:
     return select(ids(kept), f"({left}) AS l {kind} JOIN ({right}) AS r ON {' AND '.join(terms) or 'true'}")
 
 
+def _as_of_join(step: AsOfJoin, kept: Sequence[Slot], left: str, right: str) -> str:
+    """DuckDB finds each row's nearest without trying all pairs. If a filter took the true one away, it is no match."""
+    assert step.condition
+    nearest = step.condition.operands[0]
+    assert isinstance(nearest, Comparison)
+    on = " AND ".join([*equalities(step.keys), f" {nearest.operator} ".join(map(safe, nearest.operands))])
+    if step.keeps_unmatched[0]:
+        return select(ids(kept), f"({left}) AS l ASOF LEFT JOIN ({right}) AS r ON {on}")
+    return select(ids(kept), f"({left}) AS l ASOF JOIN ({right}) AS r ON {on} WHERE {safe(as_test(step.condition))}")
+
+
 def _aggregate(step: Aggregate, needed: Collection[Slot], rows: str) -> str:
     keys = [typed(key.sql, slot) for slot, key in zip(step.slots, step.keys, strict=False)]
     calls = [typed(_call(call, ()), slot) for slot, call in live_calls(step, needed)]
@@ -135,8 +150,10 @@ def _aggregate(step: Aggregate, needed: Collection[Slot], rows: str) -> str:
 
 
 def _call(call: Call, ties: Sequence[Slot], write: Callable[[Expr], str] = lambda value: value.sql) -> str:
-    # In brackets and cast, a constant can't be taken for a column's position.
-    operands = [
-        value.sql if value.slot else f"CAST({write(value)} AS {sql_type(value.type)})" for value in call.operands
-    ]
-    return call.template.format(*operands, ties=", ".join(ids(ties)) or "CAST(0 AS INT)")
+    def operand(value: Expr) -> str:
+        # In brackets and cast, a constant can't be taken for a column's position.
+        return value.sql if value.slot else f"CAST({write(value)} AS {sql_type(value.type)})"
+
+    partition = f"PARTITION BY {', '.join(map(operand, call.partition))}" if call.partition else ""
+    tied = ", ".join(ids(ties)) or "CAST(0 AS INT)"
+    return call.template.format(*map(operand, call.operands), ties=tied, partition=partition)

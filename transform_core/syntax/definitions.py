@@ -11,6 +11,7 @@ from sqlglot import exp
 from transform_core import secrets
 from transform_core.errors import Refused, nearest
 from transform_core.objects import DataObject, Stream, Table
+from transform_core.syntax import habits
 from transform_core.syntax.durations import duration_ms, duration_text
 from transform_core.syntax.source import Source, placed
 from transform_core.syntax.statements import ColumnText, Statement
@@ -42,8 +43,10 @@ def _column(written: ColumnText, type_name: exp.Expr, source: Source) -> Column:
 
 def define_stream(statement: Statement, columns: tuple[Column, ...], environment: Mapping[str, str]) -> Stream:
     source, name = statement.source, statement.name.name
-    key = _own_key(statement, columns)
-    settings = _implied(name, key) | _settings(statement, environment, Stream)
+    key, inferred = _own_key(statement, columns), statement.inferred_key
+    key = inferred.names if inferred else key
+    needs_json = len(key) > 1 or bool(inferred and (inferred.may_be_null or not key))
+    settings = _implied(name, needs_json) | _settings(statement, environment, Stream)
     by_name = {column.name.lower(): column for column in columns}
 
     def refuse(cause: str, way_out: str) -> Exception:
@@ -60,7 +63,11 @@ def define_stream(statement: Statement, columns: tuple[Column, ...], environment
         raise refuse("decimal_encoding is about Debezium's records.", "Remove it, or add format = 'debezium'.")
     if len(key) > 1 and settings["key_format"] == "text":
         raise refuse("a key of several columns can't be plain text.", "Use key_format = 'json'.")
-    if key and "retention_ms" in settings:
+    if needs_json and settings["key_format"] == "text":
+        raise refuse(
+            "the inferred key can't be plain text: it may be NULL, or has no column.", "Use key_format = 'json'."
+        )
+    if (key or inferred) and "retention_ms" in settings:
         raise refuse("a stream with a key keeps its current rows for good.", "Remove the retention.")
     if settings.keys() & {"time_column", "max_lateness_ms", "idle_timeout_ms"}:
         time = by_name.get(settings.get("time_column", "").lower())
@@ -68,7 +75,7 @@ def define_stream(statement: Statement, columns: tuple[Column, ...], environment
             way_out = "Write, for example, WITH (time_column = 'ts', max_lateness = '10 minutes')."
             raise refuse("event time needs a time_column of type TIMESTAMP, and a max_lateness.", way_out)
         settings["time_column"] = time.name
-    return Stream(name=name, columns=columns, key=key, **settings)
+    return Stream(name=name, columns=columns, key=key, is_key_inferred=bool(inferred), **settings)
 
 
 def define_table(statement: Statement, columns: tuple[Column, ...], environment: Mapping[str, str]) -> Table:
@@ -92,7 +99,7 @@ def checked_table(table: Table) -> Table:
 
 def write_definition(defined: DataObject) -> str:
     """The statement that defines an object, without the settings that it would have anyway."""
-    key = [f"PRIMARY KEY ({', '.join(map(written_name, defined.key))})"] if defined.key else []
+    key = [f"PRIMARY KEY ({', '.join(map(written_name, defined.key))})"] if defined.is_keyed else []
     settings = [f"{name} = {value}" for name, value in written_settings(defined).items()]
     body = ",\n".join(f"  {part}" for part in (*defined.columns, *key))
     head = f"CREATE {defined.kind.upper()} {written_name(defined.name)}"
@@ -101,7 +108,7 @@ def write_definition(defined: DataObject) -> str:
 
 def written_settings(defined: DataObject) -> dict[str, str]:
     """As they would be written, those that differ from what it would have anyway."""
-    defaults = _implied(defined.name, defined.key) if isinstance(defined, Stream) else {}
+    defaults = _implied(defined.name, len(defined.key) > 1) if isinstance(defined, Stream) else {}
     implied = type(defined)(name=defined.name, columns=(), **defaults)
     return {
         name: _written(field, value)
@@ -116,8 +123,8 @@ def _written(field: str, value: Any) -> str:
     return quote_text(duration_text(value) if field.endswith("_ms") else str(value))
 
 
-def _implied(name: str, key: tuple[str, ...]) -> dict[str, Any]:
-    return {"topic": name, "key_format": "json" if len(key) > 1 else "text"}
+def _implied(name: str, needs_json: bool) -> dict[str, Any]:
+    return {"topic": name, "key_format": "json" if needs_json else "text"}
 
 
 def key_of(names: list[exp.Expr], columns: Sequence[Column], source: Source) -> tuple[str, ...]:
@@ -156,7 +163,9 @@ def _settings(statement: Statement, environment: Mapping[str, str], kind: type[D
             cause = f"{statement.source.path}: the setting {name.name} of {statement.name.name} can't be a URL."
             raise Refused(cause, "For a database, write connection = 'crm', and put its URL in WEIR_CONNECTION_CRM.")
         if name.name.lower() not in known:
-            hint = nearest(name.name, known, f"The settings are {', '.join(known)}.")
+            hint = habits.SETTINGS.get(name.name.lower()) or nearest(
+                name.name, known, f"The settings are {', '.join(known)}."
+            )
             raise statement.source.refuse(name, f"a {kind.__name__.lower()} has no setting {name.name}.", hint)
         if f"${{{secrets.PREFIX}" in text:
             raise statement.source.refuse(name, "a setting is stored and shown, so it can't hold a secret.")

@@ -39,9 +39,28 @@ class QueryParser(DuckDBParser):
             self._retreat(start)
         return super()._parse_lambda(alias=alias)
 
+    def _parse_window(self, this: exp.Expr | None, alias: bool = False) -> exp.Expr | None:
+        # The standard's WITHIN GROUP is another way to write a call.
+        if isinstance(this, exp.Anonymous) and self._match_text_seq("WITHIN", "GROUP"):
+            if (order := self._parse_wrapped(self._parse_order)) is None:
+                self.raise_error("expected ORDER BY")
+            assert order is not None
+            this = _within_group(this, order)
+        return super()._parse_window(this, alias)
+
     def _replace_lambda(self, node: exp.Expr | None, expressions: list[exp.Expr]) -> exp.Expr | None:
         # A lambda's parameters are resolved with every other name.
         return node
+
+
+def _within_group(call: exp.Anonymous, order: exp.Expr) -> exp.Expr:
+    name, arguments, first = call.name.upper(), call.expressions, order.expressions[0]
+    if name in ("PERCENTILE_CONT", "PERCENTILE_DISC") and len(arguments) == len(order.expressions) == 1:
+        # To DuckDB, a negative fraction counts from the other end.
+        fraction = exp.Neg(this=arguments[0]) if first.args.get("desc") else arguments[0]
+        return exp.Anonymous(this=name.replace("PERCENTILE", "QUANTILE"), expressions=[first.this, fraction])
+    *earlier, last = arguments or [first.this.copy()]
+    return exp.Anonymous(this=name, expressions=[*earlier, exp.Order(this=last, expressions=order.expressions)])
 
 
 def _marking(parse: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,16 @@ from sqlglot import exp
 
 def objects_read(query: exp.Expr) -> set[str]:
     """The ids of what a query names in FROM, apart from its own CTEs."""
-    return {table.name.lower() for table in query.find_all(exp.Table) if not _names_cte(table)}
+    return {table.name.lower() for table in query.find_all(exp.Table) if _is_named(table) and not _names_cte(table)}
+
+
+def objects_named(query: exp.Expr) -> set[str]:
+    """The same, CTEs included."""
+    return {table.name.lower() for table in query.find_all(exp.Table) if _is_named(table)}
+
+
+def _is_named(table: exp.Table) -> bool:
+    return isinstance(table.this, exp.Identifier)
 
 
 def _names_cte(table: exp.Table) -> bool:

@@ -17,6 +17,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from transform_core import limits
 from transform_core.errors import Refused
 from transform_core.syntax.dialect import QueryParser, WeirDialect
+from transform_core.syntax.habits import habit_in
 from transform_core.syntax.source import Source, Span
 
 _OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
@@ -42,6 +43,12 @@ class ColumnText:
     epoch_unit: str | None = None
 
 
+@dataclass(frozen=True)
+class InferredKey:
+    names: tuple[str, ...]
+    may_be_null: bool
+
+
 @dataclass
 class Statement:
     """A statement as written. `start` is where the comments before it begin, and `span` is the rest."""
@@ -57,6 +64,8 @@ class Statement:
     key: list[exp.Expr] = field(default_factory=list)
     settings: list[tuple[exp.Expr, str]] = field(default_factory=list)
     query: exp.Expr | None = None
+    # Set by the compiler, for a new stream that needs a key and declares none.
+    inferred_key: InferredKey | None = None
 
     @property
     def inserts(self) -> bool:
@@ -109,7 +118,8 @@ def _parsing(source: Source, tokens: list[Token], way_out: str) -> Iterator[_Sta
     # sqlglot trips over some broken SQL before it notices.
     except (ParseError, AttributeError, IndexError, TypeError) as error:
         unreadable = source.refuse(first, "this statement can't be read.", way_out)
-        raise (error.args[0] if isinstance(error.args[0], Refused) else unreadable) from None
+        located = error.args[0] if isinstance(error.args[0], Refused) else unreadable
+        raise habit_in(tokens, source) or located from None
 
 
 def _tokenize(source: Source, text: str, positions: Sequence[int]) -> list[Token]:
@@ -160,18 +170,19 @@ class _StatementParser(QueryParser):
         span = (tokens[0].start, tokens[-1].end + 1)
         words = tuple(f"'{t.text}" if t.token_type in _VERBATIM else t.text.upper() for t in tokens)
         verb = self._verb()
+        # Deploying the same definition again changes nothing anyway.
+        if verb != "INSERT" and self._match_text_seq("IF", "NOT", "EXISTS"):
+            words = words[:2] + words[5:]
         statement, inserts = Statement(self._source, start, span, words, self._name(), verb), verb == "INSERT"
         if self._curr and self._curr.token_type == TokenType.L_PAREN and not self._query_follows():
             self._parse_wrapped_csv(lambda: self._column(statement))
         before = self._index
         if not inserts and self._match(TokenType.WITH):
             self._parse_wrapped_csv(lambda: self._setting(statement))
-            statement.words = words[:before] + words[self._index :]
+            skipped = len(tokens) - len(words)
+            statement.words = words[: before - skipped] + words[self._index - skipped :]
         if inserts or self._match(TokenType.ALIAS):
             statement.query = _shallow(self._query())
-        if self._curr and words[-2:] == ("EMIT", "CHANGES"):
-            at = (tokens[-2].start, tokens[-1].end + 1)
-            raise self._source.refuse(at, "a transform always emits its changes.", "Leave EMIT CHANGES out.")
         if self._curr:
             self.raise_error("the statement should end before this")
         return statement
@@ -249,6 +260,8 @@ class _StatementParser(QueryParser):
         statement.settings.append((name, self._prev.text))
 
     def _query(self) -> exp.Expr:
+        if self._match_set((TokenType.PIVOT, TokenType.UNPIVOT)):
+            return self._parse_simplified_pivot(is_unpivot=self._prev.token_type == TokenType.UNPIVOT)
         query = self._parse_select(table=True)
         if query is None:
             self.raise_error("expected SELECT")

@@ -16,6 +16,7 @@ from stream_service.deploy.project import load_project
 from stream_service.testing.cases import read_cases
 from stream_service.testing.play import Player
 from stream_service.testing.rigs import LiveRig
+from tests.support.relational import check_runs
 from tests.support.running import exact
 from tests.support.statements import TABLES, Statement, change, random_row
 from transform_core.expressions.functions import FAMILIES
@@ -89,6 +90,21 @@ async def test_generated_statements_in_full_and_incrementally(spark, seed):
             tables
         )
         tables = {name: [*change(random, rows, name != "log"), random_row(random, 20)] for name, rows in tables.items()}
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+async def test_generated_statements_with_subqueries_and_grouping_sets(spark, seed):
+    await check_runs(spark, Random(seed), depth=1)
+
+
+async def test_a_recursive_cte_runs_on_one_executor(spark):
+    await spark.deploy(
+        sql="""CREATE TABLE links (child INT, parent INT); CREATE TABLE o AS WITH RECURSIVE
+        above AS (SELECT 3 AS id UNION SELECT parent FROM above JOIN links ON child = id) FROM above"""
+    )
+    await spark.load("links", [{"child": n, "parent": n // 2} for n in range(9)])
+    await spark.run("o")
+    assert sorted(row["id"] for row in await spark.query("o")) == [0, 1, 3]
 
 
 async def test_executors_join_by_a_secrets_hash_and_a_missing_one_stops_the_run(spark, monkeypatch):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from transform_core.errors import Refused, nearest
 from transform_core.expressions.expression import Expr
 from transform_core.expressions.functions import arrays, conditional, dates, hashes, json, math, regex, strings
+from transform_core.expressions.functions.aggregate_names import AGGREGATES
 from transform_core.expressions.functions.signature import Argument, Function
 
 FAMILIES: dict[str, list[Function]] = {
@@ -32,6 +33,22 @@ _INSTEAD = {
     **dict.fromkeys(("DATEADD", "DATESUB", "TIMESTAMPADD", "TIMESTAMPSUB"), "time + INTERVAL (n) DAY"),
     **dict.fromkeys(("FORMAT", "PRINTF"), "CONCAT, LPAD and CAST"),
     **dict.fromkeys(("FROM_JSON", "JSON_TRANSFORM"), "CAST(json AS STRUCT(…))"),
+    "TIMESTAMPDIFF": "DATE_SUB('hour', start, end) for whole units, or DATE_DIFF for the boundaries between",
+    **dict.fromkeys(("COLLECT_LIST", "COLLECT"), "ARRAY_AGG(x)"),
+    "COLLECT_SET": "ARRAY_AGG(DISTINCT x)",
+    "COUNT_DISTINCT": "COUNT(DISTINCT x)",
+    "LATEST_BY_OFFSET": "LAST(x ORDER BY _timestamp, _offset)",
+    "EARLIEST_BY_OFFSET": "FIRST(x ORDER BY _timestamp, _offset)",
+    **dict.fromkeys(("TOPK", "TOPKDISTINCT"), "QUALIFY ROW_NUMBER() OVER (PARTITION BY … ORDER BY x DESC) <= k"),
+    "CORRELATION": "CORR(y, x)",
+    "STDDEV_SAMPLE": "STDDEV_SAMP(x)",
+    **dict.fromkeys(
+        ("APPROX_QUANTILE", "PERCENTILE_CONT", "PERCENTILE_DISC"), "QUANTILE_CONT(x, 0.95) or QUANTILE_DISC"
+    ),
+    "AS_VALUE": "the column itself: a key's columns are in the value too",
+    **dict.fromkeys(("TUMBLE", "TUMBLE_START"), "TIME_BUCKET(INTERVAL 1 HOUR, time)"),
+    "TIMESTAMPTOSTRING": "STRFTIME(EPOCH_MS(n), '%Y-%m-%d')",
+    "STRINGTOTIMESTAMP": "EPOCH_MS(STRPTIME(text, '%d.%m.%Y'))",
     "HASH": "MD5, SHA256 or MD5_NUMBER_LOWER, which never change between versions",
     "ISNULL": "x IS NULL, or COALESCE(x, y)",
     "ISNOTNULL": "x IS NOT NULL",
@@ -46,7 +63,10 @@ def lookup(name: str) -> list[Function]:
     if name in _INSTEAD:
         raise Refused(f"there is no function {name}.", f"Use {_INSTEAD[name]}.")
     if name not in _BY_NAME:
-        raise Refused(f"there is no function {name}.", nearest(name, _BY_NAME, "See the function reference."))
+        raise Refused(
+            f"there is no function {name}.",
+            nearest(name, [*_BY_NAME, *sorted(AGGREGATES)], "See the function reference."),
+        )
     return _BY_NAME[name]
 
 

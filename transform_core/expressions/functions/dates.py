@@ -116,5 +116,9 @@ FUNCTIONS = [
     _interval("seconds", "2031-01-01", "2031-01-01T00:00:02Z", "DOUBLE"),
     _interval("milliseconds", "2031-01-01", "2031-01-01T00:00:00.002Z", "DOUBLE"),
     _interval("microseconds", "2031-01-01", "2031-01-01T00:00:00.000002Z", "BIGINT"),
+    _part("MICROSECOND", "The seconds and their fraction, in microseconds.", 45_250_000),
+    _part("YEARWEEK", "The ISO year and week, as one number.", 203110),
+    _part("DECADE", "The year without its last digit.", 203),
+    _part("CENTURY", "The century.", 21),
 ]
 # fmt: on

@@ -88,5 +88,11 @@ FUNCTIONS = [
              "MASK_KEEP_RIGHT('555-0101', 4) → \"nnn-0101\"",
              "(" + _MASKED.format("left({0}, greatest(length({0}) - greatest({1}, 0), 0))")
              + " || right({0}, greatest({1}, 0)))", BAD_ARGUMENT),
+    Function("DAMERAU_LEVENSHTEIN(a VARCHAR, b VARCHAR) BIGINT", "As LEVENSHTEIN, with a swap of neighbours as one edit.",
+             "DAMERAU_LEVENSHTEIN('oak', 'aok') → 1"),
+    Function("HAMMING(a VARCHAR, b VARCHAR) BIGINT", "In how many bytes two texts of one length differ.",
+             "HAMMING('oak', 'oat') → 1", fails="the texts differ in length"),
+    Function("JARO_SIMILARITY(a VARCHAR, b VARCHAR) DOUBLE", "From 0 to 1.", "JARO_SIMILARITY('oak', 'oak') → 1"),
+    Function("BIT_LENGTH(text VARCHAR) BIGINT", "The number of bits in its UTF-8.", "BIT_LENGTH('é') → 16"),
 ]
 # fmt: on

@@ -11,13 +11,14 @@ from transform_core import limits, types
 from transform_core.errors import Refused
 from transform_core.expressions import arithmetic, casts, conditions, functions, nested, operators, times
 from transform_core.expressions.coercion import number
-from transform_core.expressions.expression import NULL, Constant, Expr, Parameter, apply, text
+from transform_core.expressions.expression import NULL, Constant, Expr, Parameter, text
+from transform_core.expressions.functions.aggregate_names import AGGREGATES
 from transform_core.expressions.functions.arrays import array_of
 from transform_core.expressions.functions.hashes import HASHES
 from transform_core.expressions.functions.signature import Argument
 from transform_core.expressions.notes import Doubt, unread_variables
 from transform_core.plan.binding.scope import Scope
-from transform_core.syntax.allowed import needs_all_rows
+from transform_core.syntax.nesting import is_subquery
 from transform_core.syntax.source import Source, placed
 from transform_core.syntax.type_names import read_cast_type, read_type
 from transform_core.types import Kind, Type
@@ -28,10 +29,18 @@ GIVEN, RESOLVED = "given", "resolved"
 DECLARED = "declared"
 UNNESTS = ("UNNEST", "EXPLODE")
 
-_ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"}
-_COMPARISONS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
-_COMPARISONS |= {exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"}
-_BITWISE = {exp.BitwiseAnd: "&", exp.BitwiseOr: "|", exp.BitwiseLeftShift: "<<", exp.BitwiseRightShift: ">>"}
+_Symbols = dict[type[exp.Expr], str]
+_ARITHMETIC: _Symbols = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"}
+COMPARISONS: _Symbols = {
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+}
+COMPARISONS |= {exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"}
+_BITWISE: _Symbols = {exp.BitwiseAnd: "&", exp.BitwiseOr: "|", exp.BitwiseLeftShift: "<<", exp.BitwiseRightShift: ">>"}
 # Syntax that is another way to write a call: the function, and the node's arguments in its order.
 _CALLS: dict[type[exp.Expr], tuple[str, str]] = {
     exp.Pow: ("POWER", "this expression"),
@@ -48,8 +57,6 @@ _CALLS: dict[type[exp.Expr], tuple[str, str]] = {
     exp.CurrentDate: ("TODAY", ""),
     exp.CurrentTimestamp: ("NOW", ""),
 }
-_AGGREGATES = {"COUNT", "SUM", "AVG", "MIN", "MAX", "MEDIAN", "STRING_AGG", "ARRAY_AGG", "LIST", "ANY_VALUE"}
-_AGGREGATES |= {"STDDEV", "VARIANCE", "FIRST", "LAST", "COLLECT_LIST", "COUNT_DISTINCT", "LATEST_BY_OFFSET"}
 
 
 class ExpressionBinder:
@@ -81,12 +88,16 @@ class ExpressionBinder:
 
     def _bind(self, node: exp.Expr) -> Expr:
         kind = type(node)
+        if is_subquery(node):
+            raise Refused("a subquery can't stand here.", "Select its value first, in a CTE.")
+        if kind in COMPARISONS and isinstance(node.expression, exp.Any | exp.All):
+            raise Refused("ANY and ALL take a subquery.", "For an array, use CONTAINS, LIST_MIN or LIST_MAX.")
         if kind in _CALLS:
             name, arguments = _CALLS[kind]
             return functions.call(name, self._all([node.args.get(argument) for argument in arguments.split()]))
         for symbols, build in (
             (_ARITHMETIC, arithmetic.calculate),
-            (_COMPARISONS, conditions.compare),
+            (COMPARISONS, conditions.compare),
             (_BITWISE, operators.bitwise),
         ):
             if kind in symbols:
@@ -124,18 +135,17 @@ class ExpressionBinder:
             case exp.Or():
                 return conditions.any_of([self.condition(term) for term in node.flatten()])
             case exp.Not():
-                return apply("(NOT {0})", [self.condition(node.this)], types.BOOLEAN)
+                return conditions.negated(self.condition(node.this))
             case exp.Is() if isinstance(node.expression, exp.Null | exp.Boolean):
                 operand = self.bind(node.this) if isinstance(node.expression, exp.Null) else self.condition(node.this)
                 test = f"IS {'NOT ' * bool(node.args.get('negate'))}{node.expression.sql()}"
-                return apply(f"({{0}} {test})", [operand], types.BOOLEAN)
+                return conditions.tested(operand, test)
             case exp.In() if node.args.get("field"):
                 return functions.call("CONTAINS", self._all([node.args["field"], node.this]))
             case exp.In():
                 return conditions.among(self.bind(node.this), self._all(node.expressions))
             case exp.Between():
-                operands = conditions.comparable(self._all([node.this, node.args["low"], node.args["high"]]))
-                return apply("({0} BETWEEN {1} AND {2})", operands, types.BOOLEAN)
+                return conditions.between(*self._all([node.this, node.args["low"], node.args["high"]]))
             case exp.Like() | exp.ILike() | exp.Escape(this=exp.Like() | exp.ILike()):
                 like, escape = (node.this, node.expression) if isinstance(node, exp.Escape) else (node, None)
                 operator = "NOT " * bool(like.args.get("negate")) + like.key.upper()
@@ -183,8 +193,8 @@ class ExpressionBinder:
 
     def _call(self, node: exp.Anonymous) -> Expr:
         name = node.name.upper()
-        if name in _AGGREGATES:
-            raise needs_all_rows(self._source, node, f"aggregate with {name}")
+        if name in AGGREGATES or name == "GROUPING":
+            raise Refused(f"{name} can't stand here.", "Compute it in the select list of a query with GROUP BY.")
         if name in UNNESTS:
             raise Refused(
                 f"{name} stands in FROM or in the select list, and takes one array.", "Nest it in a subquery."

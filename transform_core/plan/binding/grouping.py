@@ -14,9 +14,11 @@ from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.plan.binding import windows
 from transform_core.plan.binding.aggregates import Measure, bind_aggregate, is_aggregate
 from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.binding.grouping_sets import as_bits, by_grouping_sets, listed_sets
 from transform_core.plan.binding.scope import Scope
 from transform_core.plan.binding.select_list import bind_select_list
 from transform_core.plan.relations import Aggregate, Call, OverWindow, Relation, ties_of
+from transform_core.syntax.nesting import QUERIES, is_subquery, own_nodes
 from transform_core.syntax.source import Source, placed
 from transform_core.types import Type
 
@@ -24,7 +26,13 @@ from transform_core.types import Type
 def later_clauses(select: exp.Select) -> list[exp.Expr]:
     """The parts that are evaluated after grouping."""
     clauses = (select.args.get(name) for name in ("having", "qualify", "order"))
-    return [*select.expressions, *filter(None, clauses), *(select.args.get("windows") or [])]
+    windows = select.args.get("windows") or []
+    return [*select.expressions, *filter(None, clauses), *windows, *distinct_on(select)]
+
+
+def distinct_on(select: exp.Select) -> list[exp.Expr]:
+    on = select.args["distinct"].args.get("on") if select.args.get("distinct") else None
+    return [] if on is None else on.expressions if isinstance(on, exp.Tuple) else [on]
 
 
 def aggregates_in(select: exp.Select) -> list[exp.Expr]:
@@ -33,11 +41,11 @@ def aggregates_in(select: exp.Select) -> list[exp.Expr]:
 
 def aggregates_among(trees: Sequence[exp.Expr]) -> list[exp.Expr]:
     """Those that group rows, unlike one with OVER."""
-    return [node for tree in trees for node in tree.walk(prune=_groups) if _groups(node)]
+    return [node for node in own_nodes(trees, _groups) if _groups(node)]
 
 
 def windows_in(select: exp.Select) -> list[exp.Window]:
-    return [node for clause in later_clauses(select) for node in clause.find_all(exp.Window) if node.args.get("over")]
+    return [node for node in own_nodes(later_clauses(select)) if isinstance(node, exp.Window) and node.args.get("over")]
 
 
 def _groups(node: exp.Expr) -> bool:
@@ -54,7 +62,11 @@ class Grouping:
         self.known: dict[int, Expr] = {}
         self.binder = ExpressionBinder(source, scope, self.known)
         self._check_nesting()
-        self._offer_aliases()
+        self.offer_aliases()
+
+    def before_grouping(self) -> list[exp.Expr]:
+        """The expressions that are evaluated on the rows that are grouped."""
+        return [*(key for keys in self._listed_sets() for key in keys), *aggregates_in(self._select)]
 
     def aggregate(self, relation: Relation) -> Relation:
         select, found = self._select, aggregates_in(self._select)
@@ -62,22 +74,47 @@ class Grouping:
             return relation
         keys: dict[str, tuple[Expr, Slot]] = {}
         by_shape: dict[object, Expr] = {}
-        for node, key_value in self._keys():
-            with placed(self._source, node):
-                (value,) = comparable([key_value])
-            # A column keeps its slot, so that its name goes on resolving.
-            slot = value.slot or self._new_slot(self._source.place(node).covered, value.type)
-            by_shape[_shape(node, self._scope)] = _read_as(keys.setdefault(value.sql, (value, slot))[1], value.type)
-        calls, slots = self._measure(found, lambda node: bind_aggregate(node, self.binder))
-        for clause in later_clauses(select):
-            for node in clause.walk(prune=lambda inner: id(inner) in self.known):
-                is_value = not isinstance(node, exp.Identifier) and node.find(exp.Column)
-                key = by_shape.get(_shape(node, self._scope)) if is_value else None
-                if key and not (isinstance(node, exp.Column) and key.slot in relation.slots):
-                    self.known[id(node)] = key
-        self._offer_aliases()
+        sets: list[set[Slot]] = []
+        for listed in self._sets():
+            sets.append(set())
+            for node, key_value in listed:
+                with placed(self._source, node):
+                    (value,) = comparable([key_value])
+                # A column keeps its slot, so that its name goes on resolving.
+                slot = value.slot or self._new_slot(self._source.place(node).covered, value.type)
+                slot = keys.setdefault(value.sql, (value, slot))[1]
+                by_shape[_shape(node, self._scope)] = _read_as(slot, value.type)
+                sets[-1].add(slot)
+        calls, slots = self._measure(found, self._bind_aggregate, is_named=True)
         own = (*(slot for _, slot in keys.values()), *slots)
-        return Aggregate(own, (relation,), tuple(value for value, _ in keys.values()), calls)
+        grouped = Aggregate(own, (relation,), tuple(value for value, _ in keys.values()), calls)
+        rows, left_out = by_grouping_sets(grouped, sets, self._new_slot)
+        for node in own_nodes(later_clauses(select), lambda inner: id(inner) in self.known):
+            if isinstance(node, exp.Anonymous) and node.name.upper() == "GROUPING":
+                self.known[id(node)] = self._grouping(node, by_shape, left_out)
+            is_value = not isinstance(node, exp.Identifier) and (node.find(exp.Column) or is_subquery(node))
+            key = by_shape.get(_shape(node, self._scope)) if is_value else None
+            if key and not (isinstance(node, exp.Column) and key.slot in relation.slots):
+                self.known[id(node)] = key
+        self.offer_aliases()
+        return rows
+
+    def _bind_aggregate(self, node: exp.Expr) -> Measure:
+        measure = bind_aggregate(node, self.binder)
+        reads = [slot for call in measure.calls for operand in call.operands for slot in operand.reads]
+        if reads and all(map(self._scope.is_outer, reads)):
+            raise Refused("this aggregate reads only the outer query's columns.", "Compute it there first, in a CTE.")
+        return measure
+
+    def _grouping(self, node: exp.Expr, by_shape: dict[object, Expr], left_out: dict[Slot, Expr]) -> Expr:
+        flags = []
+        for argument in node.expressions or [node]:
+            key = by_shape.get(_shape(self._meant_by(argument), self._scope))
+            if key is None or key.slot is None:
+                raise self._source.refuse(argument, "GROUPING takes what is in GROUP BY.")
+            flags.append(left_out[key.slot])
+        with placed(self._source, node):
+            return as_bits(flags)
 
     def window(self, before: Relation) -> Callable[[Relation], Relation]:
         """Binds the windows now, and gives a way to put their step over a relation with the same slots."""
@@ -93,7 +130,10 @@ class Grouping:
         )
 
     def require_grouped(self, values: Sequence[Expr], relation: Relation, node: exp.Expr) -> None:
-        for slot in (slot for value in values for slot in value.reads if slot not in relation.slots):
+        self.require_slots([slot for value in values for slot in value.reads], relation, node)
+
+    def require_slots(self, slots: Sequence[Slot], relation: Relation, node: exp.Expr) -> None:
+        for slot in (slot for slot in slots if slot not in relation.slots and not self._scope.is_outer(slot)):
             if slot.name:
                 cause = f"{slot.name} is neither grouped by nor inside an aggregate."
                 raise self._source.refuse(node, cause, "Group by it too, or wrap it in MIN or MAX.")
@@ -101,7 +141,9 @@ class Grouping:
                 node, "a window function's result can't be used yet here.", "Filter on it with QUALIFY."
             )
 
-    def _measure(self, nodes: Sequence[exp.Expr], bind: Callable[..., Measure]) -> tuple[tuple[Call, ...], list[Slot]]:
+    def _measure(
+        self, nodes: Sequence[exp.Expr], bind: Callable[..., Measure], is_named: bool = False
+    ) -> tuple[tuple[Call, ...], list[Slot]]:
         slots: dict[tuple[str, ...], tuple[Call, Slot]] = {}
         for node in nodes:
             with placed(self._source, node):
@@ -109,12 +151,13 @@ class Grouping:
                 results = []
                 for call in measure.calls:
                     written = (call.template, *(operand.sql for operand in call.operands))
-                    _, slot = slots.setdefault(written, (call, self._new_slot("", call.type)))
+                    name = self._source.place(node).covered if len(measure.calls) == 1 else call.function
+                    _, slot = slots.setdefault(written, (call, self._new_slot(name if is_named else "", call.type)))
                     results.append(_read_as(slot, call.type))
                 self.known[id(node)] = self.binder.attribute(measure.finish(*results), node)
         return tuple(call for call, _ in slots.values()), [slot for _, slot in slots.values()]
 
-    def _offer_aliases(self) -> None:
+    def offer_aliases(self) -> None:
         """Lets the clauses before the select list use those of its items that can be computed by now."""
         self._scope.aliases.clear()
         for item in self._select.expressions:
@@ -122,7 +165,15 @@ class Grouping:
                 if item.alias:
                     self._scope.aliases[item.alias.lower()] = self.binder.bind(item.unalias())
 
-    def _keys(self) -> Iterator[tuple[exp.Expr, Expr]]:
+    def _sets(self) -> list[list[tuple[exp.Expr, Expr]]]:
+        """Each grouping set's keys, as they are written and bound. A plain GROUP BY has one set."""
+        implied, sets = list(self._implied_keys()), self._listed_sets()
+        for key in (key for keys in sets for key in keys if any(map(is_aggregate, own_nodes([key])))):
+            raise self._source.refuse(key, "an aggregate can't be grouped by.", "Compute it first, in a CTE.")
+        return [[*implied, *((key, self.binder.bind(key)) for key in keys)] for keys in sets]
+
+    def _implied_keys(self) -> Iterator[tuple[exp.Expr, Expr]]:
+        """Those of GROUP BY ALL."""
         group = self._select.args.get("group")
         for item in self._select.expressions if group and group.args.get("all") else []:
             if item.is_star:
@@ -133,23 +184,22 @@ class Grouping:
             with suppress(Refused):
                 if (value := self.binder.bind(item.unalias())).reads:
                     yield item.unalias(), value
-        for key in self._listed_keys():
-            if any(map(is_aggregate, key.walk())):
-                raise self._source.refuse(key, "an aggregate can't be grouped by.", "Compute it first, in a CTE.")
-            yield key, self.binder.bind(key)
 
-    def _listed_keys(self) -> Iterator[exp.Expr]:
-        """With positions and aliases replaced by the select list's expressions."""
-        group, items = self._select.args.get("group"), self._select.expressions
-        aliases = {item.alias.lower(): item.unalias() for item in items if item.alias}
+    def _listed_sets(self) -> list[list[exp.Expr]]:
+        group = self._select.args.get("group")
+        with placed(self._source, group or self._select):
+            return [list(map(self._meant_by, keys)) for keys in listed_sets(group.expressions if group else [])]
+
+    def _meant_by(self, key: exp.Expr) -> exp.Expr:
+        """A position or an alias stands for the select list's expression."""
+        if key.is_int:
+            item: exp.Expr = self.item_at(key).unalias()
+            return item
         columns = {column.slot.name.lower() for column in self._scope.columns}
-        for key in group.expressions if group else []:
-            if key.is_int:
-                yield self.item_at(key).unalias()
-            elif isinstance(key, exp.Column) and not key.table and key.name.lower() not in columns:
-                yield aliases.get(key.name.lower(), key)
-            else:
-                yield key
+        if isinstance(key, exp.Column) and not key.table and key.name.lower() not in columns:
+            aliases: dict[str, exp.Expr] = {i.alias.lower(): i.unalias() for i in self._select.expressions if i.alias}
+            return aliases.get(key.name.lower(), key)
+        return key
 
     def item_at(self, position: exp.Expr) -> exp.Expr:
         items = self._select.expressions
@@ -181,6 +231,8 @@ def _ancestors(node: exp.Expr) -> Iterator[exp.Expr]:
 
 def _shape(node: exp.Expr, scope: Scope) -> object:
     """The same for two spellings of one expression."""
+    if isinstance(node, QUERIES):
+        return node
     node = node.unnest()
     if isinstance(node, exp.Identifier | exp.Var):
         return node.name.lower()

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
-from transform_core.expressions.expression import Slot, secrets_of
+from transform_core.expressions.constants import value_of
+from transform_core.expressions.expression import Slot
 from transform_core.objects import Stream
 from transform_core.plan.binding.expression import ExpressionBinder
-from transform_core.plan.relations import IntervalBound, Project, Relation, Scan, Union
-from transform_core.sql.engine import Engine, EvaluationError
+from transform_core.plan.relations import IntervalBound, Project, Relation, Scan, Union, is_calc
+from transform_core.syntax.nesting import subqueries_in
 from transform_core.types import Kind
 
 _DAY = 86_400_000_000
@@ -22,8 +23,13 @@ def find_interval_bound(
     terms: Sequence[exp.Expr], binder: ExpressionBinder, left: Relation, right: Relation
 ) -> IntervalBound | None:
     """None unless both sides' declared time columns are bounded against each other, above and below."""
+    if not all(
+        any(timed_stream(side, slot) for slot in side.slots if slot.type.kind == Kind.TIMESTAMP)
+        for side in (left, right)
+    ):
+        return None
     bounds: dict[tuple[Slot, Slot], list[int]] = {}
-    for smaller, larger in (pair for term in terms for pair in _orderings(term)):
+    for smaller, larger in (pair for term in terms if not subqueries_in([term]) for pair in _orderings(term)):
         difference = _add(_as_sum(larger, binder), _as_sum(smaller, binder), -1)
         if difference and sorted(sign for _, sign in difference[0]) == [-1, 1]:
             # From later - earlier + interval >= 0.
@@ -44,13 +50,14 @@ def timed_stream(relation: Relation, slot: Slot | None) -> Stream | None:
     match relation:
         case Scan(stream=stream):
             is_time = position < len(stream.columns) and stream.columns[position].name == stream.time_column
-            return stream if is_time and not stream.key else None
+            return stream if is_time and not stream.is_keyed else None
         case Project():
             return timed_stream(relation.inputs[0], relation.values[position].slot)
         case Union():
             streams = [timed_stream(branch, branch.slots[position]) for branch in relation.inputs]
             return streams[0] if all(streams) else None
-    return timed_stream(relation.inputs[0], slot)
+    # An operator with state may give a row long after its time.
+    return timed_stream(relation.inputs[0], slot) if is_calc(relation) else None
 
 
 def _orderings(term: exp.Expr) -> Iterator[tuple[exp.Expr, exp.Expr]]:
@@ -72,13 +79,7 @@ def _as_sum(node: exp.Expr, binder: ExpressionBinder) -> Sum | None:
     value = binder.bind(node)
     if value.slot and value.kind == Kind.TIMESTAMP:
         return [(value.slot, 1)], 0, 0
-    if value.reads or secrets_of(value) or value.kind != Kind.INTERVAL:
-        return None
-    try:
-        interval = Engine().run(f"SELECT {value.sql}")[0][0].as_py()
-    except EvaluationError:
-        return None
-    if interval is None:
+    if value.kind != Kind.INTERVAL or (interval := value_of(value)) is None:
         return None
     fixed = interval.days * _DAY + interval.nanoseconds // 1000
     least, most = sorted(fixed + interval.months * days * _DAY for days in (28, 31))

@@ -2,68 +2,99 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from transform_core.expressions import conditions, functions
 from transform_core.expressions.expression import NULL, Expr, Slot, read
+from transform_core.plan.binding.asof import as_of
 from transform_core.plan.binding.expression import ExpressionBinder
 from transform_core.plan.binding.interval_bound import find_interval_bound
 from transform_core.plan.binding.scope import Scope, Visible
-from transform_core.plan.plan_lookups import as_lookup
-from transform_core.plan.relations import Filter, Join, LookupScan, Project, Relation, SemiJoin
+from transform_core.plan.building import NewSlot, all_or_none
+from transform_core.plan.plan_lookups import as_lookup, refuse_lookup
+from transform_core.plan.relations import Filter, Join, Project, Relation, SemiJoin
+from transform_core.syntax.nesting import is_subquery
 from transform_core.syntax.source import Source, placed
-from transform_core.types import Type
 
 Side = tuple[Relation, list[Visible]]
 
 
+def check_join(join: exp.Join, source: Source) -> None:
+    if join.kind not in ("", "INNER", "OUTER", "CROSS", "SEMI", "ANTI") or join.method not in ("", "ASOF"):
+        raise source.refuse(
+            join, f"{join.method or join.kind} JOIN isn't supported in a transform.", "Use ON or USING."
+        )
+    if join.kind in ("SEMI", "ANTI") and (join.side not in ("", "LEFT") or join.method):
+        cause = f"{join.kind} JOIN keeps rows of its left side, so it can't be {join.method or join.side}."
+        raise source.refuse(join, cause, "Swap the sides.")
+    # The parser takes a JOIN without a condition for a CROSS JOIN.
+    is_implied = join.kind == "CROSS" and source.place(join).covered.upper().startswith("JOIN")
+    if is_implied or (_is_bare(join) and (join.side or join.kind)):
+        way_out = "Add ON or USING, or write CROSS JOIN for every pair of rows."
+        raise source.refuse(join, "this join has no condition.", way_out)
+    earlier = join.parent.args["joins"][: join.index] if join.parent else []
+    if join.side in ("RIGHT", "FULL") and any(_is_bare(j) and not j.this.find(exp.Unnest) for j in earlier):
+        cause = f"after a comma, it is unclear what the left side of this {join.side} JOIN is."
+        raise source.refuse(join, cause, "Write CROSS JOIN for the comma, or use a subquery.")
+
+
+def _is_bare(join: exp.Join) -> bool:
+    return not (join.args.get("on") or join.args.get("using") or join.kind == "CROSS")
+
+
 def bind_join(
-    node: exp.Join, left: Side, right: Side, source: Source, new_slot: Callable[[str, Type], Slot], streams: bool = True
+    node: exp.Join,
+    left: Side,
+    right: Side,
+    binder: ExpressionBinder,
+    given_keys: Sequence[tuple[Expr, Expr]],
+    source: Source,
+    new_slot: NewSlot,
 ) -> Side:
-    """Tables need no equality, have no window, and can also be joined with SEMI and ANTI."""
-    if node.kind not in ("", "INNER", "OUTER", "CROSS", *(() if streams else ("SEMI", "ANTI"))):
-        way_out = "Use LEFT JOIN, and test the other side's key for NULL."
-        raise source.refuse(node, f"{node.kind} JOIN isn't supported in a transform.", way_out)
     if clash := {c.table.lower() for c in left[1]} & {c.table.lower() for c in right[1]} - {""}:
         raise source.refuse(node.this, f"both sides of the join are named {min(clash)}.", "Give each an alias.")
-    columns = [*left[1], *right[1]]
-    binder = ExpressionBinder(source, Scope(columns))
     shared = [_shared(name, left, right, source) for name in node.args.get("using") or []]
-    on = node.args["on"].unnest() if node.args.get("on") else None
+    on = node.args.get("on")
     terms = terms_of(on) if on else []
     keys, others = _split(terms, binder, (set(left[0].slots), set(right[0].slots)), source)
-    keys += [pair for _, pair in shared]
-    if streams and not keys:
-        way_out = "Write JOIN … ON a.x = b.y, with any other conditions after AND."
-        raise source.refuse(node, "a join on a stream needs an equality between its sides.", way_out)
+    keys = [*given_keys, *keys, *(pair for _, pair in shared)]
+    if node.method and shared:
+        ours, theirs = keys.pop()
+        others.append(conditions.compare(ours, ">=", theirs))
 
-    keeps = (node.side in ("LEFT", "FULL"), node.side in ("RIGHT", "FULL"))
-    condition = conditions.all_of(others) if others else None
-    window = (
-        find_interval_bound(terms, binder, left[0], right[0])
-        if streams and not any(isinstance(s[0], LookupScan) for s in (left, right))
-        else None
-    )
+    keeps, condition = (node.side in ("LEFT", "FULL"), node.side in ("RIGHT", "FULL")), all_or_none(others)
     slots, inputs = (*left[0].slots, *right[0].slots), (left[0], right[0])
-    if node.kind in ("SEMI", "ANTI"):
-        return SemiJoin(left[0].slots, inputs, tuple(keys), keeps, condition, None, anti=node.kind == "ANTI"), left[1]
+    join = Join(slots, inputs, tuple(keys), keeps, condition if any(keeps) else None, None)
+    relation: Relation
     with placed(source, node):
-        relation: Relation = as_lookup(
-            Join(slots, inputs, tuple(keys), keeps, condition if any(keeps) else None, window)
-        )
-    if condition and on and not any(keeps):
-        relation = Filter(slots, (relation,), condition, source.place(on).covered)
+        if node.method or node.kind in ("SEMI", "ANTI"):
+            refuse_lookup(join, node.method or node.kind)
+        if node.kind in ("SEMI", "ANTI"):
+            anti = node.kind == "ANTI"
+            return SemiJoin(left[0].slots, inputs, join.keys, (False, False), condition, None, anti), left[1]
+        if node.method:
+            relation = as_of(join, others, new_slot)
+        else:
+            relation = as_lookup(replace(join, window=find_interval_bound(terms, binder, *inputs)))
+    if condition and on and not any(keeps) and not node.method:
+        relation = Filter(slots, (relation,), condition, source.place(on.unnest()).covered)
+    columns = [*left[1], *right[1]]
     return _merge(relation, columns, shared, new_slot) if shared else (relation, columns)
 
 
 def terms_of(condition: exp.Expr) -> list[exp.Expr]:
     """The operands of AND, however they are bracketed."""
-    if not isinstance(condition, exp.And):
-        return [condition]
-    return [term for operand in condition.flatten() for term in terms_of(operand)]
+    terms, pending = [], [condition]
+    while pending:
+        term = pending.pop()
+        if isinstance(term, exp.And | exp.Paren):
+            pending += [term.this] if isinstance(term, exp.Paren) else [term.expression, term.this]
+        else:
+            terms.append(term)
+    return terms
 
 
 def _split(
@@ -83,12 +114,15 @@ def _split(
     others: list[Expr] = []
     for term in terms:
         condition = binder.condition(term)
-        operands = [binder.bind(term.this), binder.bind(term.expression)] if isinstance(term, exp.EQ) else []
+        is_equality = isinstance(term, exp.EQ | exp.NullSafeEQ) and not is_subquery(term)
+        operands = [binder.bind(term.this), binder.bind(term.expression)] if is_equality else []
         if {side_of(operand) for operand in operands} != {0, 1}:
             others.append(condition)
             continue
         with placed(source, term):
             first, second = conditions.comparable(sorted(operands, key=lambda operand: side_of(operand) or 0))
+        if isinstance(term, exp.NullSafeEQ):
+            first, second = conditions.null_safe(first), conditions.null_safe(second)
         keys.append((guarded(binder.attribute(first, term)), guarded(binder.attribute(second, term))))
     return keys, others
 
@@ -105,12 +139,12 @@ def _merge(
     relation: Relation,
     columns: list[Visible],
     shared: Sequence[tuple[list[Slot], tuple[Expr, Expr]]],
-    new_slot: Callable[[str, Type], Slot],
+    new_slot: NewSlot,
 ) -> Side:
     """USING shows each shared column once, in the left one's place."""
     slots, values = list(relation.slots), [read(slot) for slot in relation.slots]
     for originals, pair in shared:
-        values.append(functions.call("COALESCE", pair))
+        values.append(functions.call("COALESCE", pair).knowing(either=pair))
         slots.append(new_slot(originals[0].name, values[-1].type))
         place = next(index for index, column in enumerate(columns) if column.slot is originals[0])
         columns = [replace(column, qualified=True) if column.slot in originals else column for column in columns]

@@ -28,6 +28,8 @@ class Scope:
     # Earlier items of the select list, which count only where no column has the name.
     aliases: dict[str, Expr] = field(default_factory=dict)
     parameters: dict[str, Expr] = field(default_factory=dict)
+    # In a subquery, that of the query around it.
+    outer: Scope | None = None
 
     def __post_init__(self) -> None:
         self._by_name: dict[str, list[Visible]] = {}
@@ -36,13 +38,9 @@ class Scope:
 
     def resolve(self, parts: Sequence[str], quoted: bool = False) -> tuple[Expr, Sequence[str]]:
         """The value that a dotted name starts with, and the field names that remain."""
+        if found := self._resolve(parts):
+            return found
         first = parts[0].lower()
-        if first in self.parameters:
-            return self.parameters[first], parts[1:]
-        if len(parts) > 1 and (value := self._find(parts[1], first)):
-            return value, parts[2:]
-        if value := self._find(first, None) or self.aliases.get(first):
-            return value, parts[1:]
         names = [c.slot.name for c in self.columns if len(parts) > 1 and c.table.lower() == first]
         if names:
             raise UnknownColumn(
@@ -67,6 +65,20 @@ class Scope:
         if not table:
             return [column.slot for column in self.columns if not column.hidden and not column.qualified]
         return [c.slot for c in self.columns if not c.hidden and c.table.lower() == table.lower()]
+
+    def is_outer(self, slot: Slot) -> bool:
+        """Whether it belongs to a query around this one, and so is a constant here."""
+        return bool(self.outer and (any(slot is each.slot for each in self.outer.columns) or self.outer.is_outer(slot)))
+
+    def _resolve(self, parts: Sequence[str]) -> tuple[Expr, Sequence[str]] | None:
+        first = parts[0].lower()
+        if first in self.parameters:
+            return self.parameters[first], parts[1:]
+        if len(parts) > 1 and (value := self._find(parts[1], first)):
+            return value, parts[2:]
+        if value := self._find(first, None) or self.aliases.get(first):
+            return value, parts[1:]
+        return self.outer._resolve(parts) if self.outer else None
 
     def _find(self, name: str, table: str | None) -> Expr | None:
         named = self._by_name.get(name.lower(), [])

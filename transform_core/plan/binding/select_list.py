@@ -12,6 +12,8 @@ from transform_core.expressions import nested
 from transform_core.expressions.expression import Expr, read
 from transform_core.plan.binding.expression import ExpressionBinder
 from transform_core.plan.binding.scope import Scope
+from transform_core.plan.relations import Relation
+from transform_core.syntax.nesting import is_subquery
 from transform_core.syntax.source import Source, placed
 from transform_core.types import Kind
 
@@ -23,6 +25,24 @@ class Item:
     name: str
     value: Expr
     node: exp.Expr
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A select list over its input, before it becomes a step: its items may still be converted."""
+
+    input: Relation
+    items: tuple[Item, ...]
+
+    @classmethod
+    def of(cls, relation: Relation, node: exp.Expr) -> Selection:
+        """All its columns."""
+        return cls(relation, tuple(Item(slot.name, read(slot), node) for slot in relation.slots))
+
+    def read_from(self, relation: Relation) -> Selection:
+        """Its items as the columns of another relation, by position."""
+        pairs = zip(self.items, relation.slots, strict=True)
+        return Selection(relation, tuple(Item(item.name, read(slot), item.node) for item, slot in pairs))
 
 
 def bind_select_list(select: exp.Select, source: Source, scope: Scope, known: dict[int, Expr]) -> list[Item]:
@@ -55,7 +75,7 @@ def check_names_differ(items: Sequence[Item], source: Source) -> None:
 
 def _name(node: exp.Expr, value: Expr) -> str:
     """A column or field keeps its declared spelling."""
-    node = node.unnest()
+    node = node if is_subquery(node) else node.unnest()
     if not isinstance(node, exp.Column | exp.Dot):
         return ""
     spellings = [slot.name for slot in value.reads]

@@ -14,8 +14,9 @@ from transform_core.expressions.coercion import unify
 from transform_core.expressions.constants import probe
 from transform_core.expressions.expression import Expr, secrets_of, sql_type
 from transform_core.expressions.functions.signature import constant
-from transform_core.plan.binding.aggregates import Measure, bind_aggregate, is_aggregate, order_by
+from transform_core.plan.binding.aggregates import Measure, bind_aggregate, is_aggregate, sort_keys
 from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.building import order_list
 from transform_core.plan.relations import Call
 
 _RANKS = {"ROW_NUMBER": types.BIGINT, "RANK": types.BIGINT, "DENSE_RANK": types.BIGINT, "NTILE": types.BIGINT}
@@ -38,7 +39,7 @@ def bind_window(node: exp.Window, binder: ExpressionBinder, named: Mapping[str, 
     partition = [binder.bind(key) for key in partition_by or []]
     terms = order.expressions if order else []
     sort = [binder.bind(term.this) for term in terms]
-    name = node.this.name.upper()
+    name, sorted_by = node.this.name.upper(), tuple(sort_keys(terms, sort))
     extent = _frame(frame, binder, sort) if frame else ""
     measure = (
         bind_aggregate(node.this, binder, terms)
@@ -52,10 +53,10 @@ def bind_window(node: exp.Window, binder: ExpressionBinder, named: Mapping[str, 
 
     def over(call: Call) -> Call:
         first = len(call.operands)
-        keys = [order_by(terms, sort, first + len(partition))] if terms else []
+        keys = order_list(sorted_by, first + len(partition))
         own_order = f" ORDER BY {', '.join([*keys, '{ties}'])}" if picks_among_peers else ""
         keys += ["{ties}"] * breaks_ties
-        clauses = [f"PARTITION BY {', '.join(f'{{{first + n}}}' for n in range(len(partition)))}"] if partition else []
+        clauses = ["{partition}"]
         clauses += [f"ORDER BY {', '.join(keys)}"] if keys else []
         clauses += [] if name in _COUNT_ROWS else [extent or _WHOLE_PARTITION * (not terms)]
         function = call.template.replace(_OWN_ORDER, own_order) if name in NAMES else call.template
@@ -66,6 +67,8 @@ def bind_window(node: exp.Window, binder: ExpressionBinder, named: Mapping[str, 
             call.type,
             within,
             tuple(partition),
+            name.lower(),
+            order=sorted_by,
         )
 
     return replace(measure, calls=tuple(map(over, measure.calls)))

@@ -1,0 +1,71 @@
+"""Derives whether a streaming result is append-only or updating, and which of its columns are never NULL."""
+
+from __future__ import annotations
+
+from transform_core.expressions.expression import Expr, Slot
+from transform_core.plan.relations import (
+    Aggregate,
+    Join,
+    OverWindow,
+    Project,
+    Relation,
+    Scan,
+    SemiJoin,
+    Union,
+    in_order,
+    key_slots,
+)
+
+
+def is_updating(plan: Relation) -> bool:
+    """Whether it can take a row back."""
+    return why_updating(plan) is not None
+
+
+def why_updating(plan: Relation) -> str | None:
+    """The reason that is nearest to the result, as part of a sentence."""
+    return next(filter(None, map(_own_reason, reversed(in_order([plan])))), None)
+
+
+def _own_reason(step: Relation) -> str | None:
+    match step:
+        case Scan(stream=stream) if stream.is_keyed:
+            return f"{stream.name} has a key, so its rows can change or go"
+        case Aggregate() if step.calls:
+            return "an aggregate changes with each record of its group"
+        case OverWindow():
+            return "a rank or a window's value changes as other rows come"
+        case SemiJoin(anti=True):
+            return "a row that has no match is taken back when its match arrives"
+        case Join() if any(step.keeps_unmatched) and not step.window:
+            return "an outer join takes an unmatched row back when its match arrives"
+    return None
+
+
+def never_null(plan: Relation) -> set[Slot]:
+    """Those of its slots of which that is plain to see."""
+    found: dict[Relation, set[Slot]] = {}
+    for step in in_order([plan]):
+        known = set().union(*(found[inner] for inner in step.inputs))
+        match step:
+            case Scan(stream=stream):
+                known = {slot for slot, column in zip(step.slots, stream.columns, strict=False) if column.not_null}
+                known.update(() if stream.takes_null_keys else key_slots(stream, step.slots))
+            case Project() | Aggregate():
+                values = step.values if isinstance(step, Project) else step.keys
+                known = {slot for slot, value in zip(step.slots, values, strict=False) if _is_present(value, known)}
+            case Union():
+                columns = zip(step.slots, *(inner.slots for inner in step.inputs), strict=True)
+                known = {slot for slot, *own in columns if known.issuperset(own)}
+            case Join():
+                sides = zip(step.inputs, reversed(step.keeps_unmatched), strict=True)
+                known = set().union(*(found[inner] for inner, may_be_absent in sides if not may_be_absent))
+            case OverWindow():
+                pairs = zip(step.slots[-len(step.calls) :], step.calls, strict=True)
+                known.update(slot for slot, call in pairs if call.numbers_within is not None)
+        found[step] = known
+    return found[plan]
+
+
+def _is_present(value: Expr, known: set[Slot]) -> bool:
+    return value.literal is not None or value.slot in known

@@ -1,0 +1,63 @@
+"""What people write out of habit from ksqlDB or Flink, and how Weir spells it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sqlglot.tokenizer_core import Token, TokenType
+
+from transform_core.errors import Refused
+from transform_core.syntax.source import Source
+
+_BUCKETS = "Group by a bucket of the time: GROUP BY TIME_BUCKET(INTERVAL 1 HOUR, ts)."
+_KEY = "Write CREATE STREAM name (PRIMARY KEY (column)) AS SELECT …, or add PRIMARY KEY to a declared column."
+_TIME = "Write WITH (time_column = 'ts', max_lateness = '5 seconds')."
+# By their words.
+_CLAUSES = {
+    "EMIT CHANGES": ("a transform always emits its changes.", "Leave EMIT CHANGES out."),
+    "EMIT FINAL": ("a row is updated as its records come.", "Leave EMIT FINAL out."),
+    **{f"WINDOW {kind}": (f"there is no WINDOW {kind}.", _BUCKETS) for kind in ("TUMBLING", "HOPPING", "SESSION")},
+    **{f"{kind} ( TABLE": (f"there is no {kind}(TABLE …).", _BUCKETS) for kind in ("TUMBLE", "HOP", "CUMULATE")},
+    "WITHIN": (
+        "a join has no WITHIN.",
+        "Bound time in ON: b.ts BETWEEN a.ts - INTERVAL 1 HOUR AND a.ts + INTERVAL 1 HOUR.",
+    ),
+    "WATERMARK FOR": ("event time is a setting.", _TIME),
+    "NOT ENFORCED": ("a key is always enforced.", "Leave NOT ENFORCED out."),
+    "FOR SYSTEM_TIME": (
+        "there is no FOR SYSTEM_TIME.",
+        "Use ASOF JOIN for the row in force at a time, or a lookup for the current one.",
+    ),
+}
+# These are habits only in this many brackets. Deeper, they are plain SQL.
+_AT_DEPTH = {
+    ("PARTITION BY", 0): ("a stream is partitioned by its key.", _KEY),
+    ("KEY", 1): ("a key is declared as in SQL.", "Write PRIMARY KEY."),
+}
+SETTINGS = {
+    **dict.fromkeys(("value_format", "value.format"), "Write format = 'json' or 'debezium'. JSON is the default."),
+    "kafka_topic": "Write topic = '…'.",
+    "timestamp": _TIME,
+    "retention_ms": "Write retention = '7 days'.",
+    "connector": "Leave it out: a stream is always a Kafka topic.",
+}
+
+
+def habit_in(tokens: Sequence[Token], source: Source) -> Refused | None:
+    """For a statement that can't be parsed."""
+    words = [
+        token.text.upper() if token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER) else ""
+        for token in tokens
+    ]
+    depth = 0
+    for start, word in enumerate(words):
+        depth += (word == "(") - (word == ")")
+        for end in range(start + 1, min(start + 3, len(words)) + 1):
+            phrase, following = " ".join(words[start:end]), words[end : end + 1]
+            advice = _CLAUSES.get(phrase) or _AT_DEPTH.get((phrase, depth))
+            is_plain = following == ["GROUP"] or (
+                phrase == "KEY" and (words[start - 1] in ("(", ",") or "AS" in words[:start])
+            )
+            if advice and not is_plain:
+                return source.refuse((tokens[start].start, tokens[end - 1].end + 1), *advice)
+    return None
