@@ -25,7 +25,7 @@ async def run_demo() -> None:
     with TemporaryDirectory(prefix="weir-demo-") as home, ProgressBar() as bar:
         settings = Settings(Path(home))
         async with Worker(settings, on_download=bar.download), Workspace(settings, timeout=120) as workspace:
-            for example in (_flights, _phones, _weather, _loyalty, _sales):
+            for example in (_flights, _phones, _weather, _shop, _loyalty, _sales):
                 await example(_Narrator(workspace))
     print("\nThe workspace is gone. To go on, run `weir serve`, and these commands beside it.")
 
@@ -58,6 +58,22 @@ async def _weather(weir: _Narrator) -> None:
     await weir.deploy("weather")
     await weir.publish("weather", "weather/weather.csv", null="NA")
     await weir.query("SELECT * FROM flight_weather ORDER BY dep_delay DESC LIMIT 5")
+
+
+async def _shop(weir: _Narrator) -> None:
+    weir.introduce("Joins and a GROUP BY give totals that are always current.", "shop/category_revenue.sql")
+    weir.introduce("So does a ranking.", "shop/top_shoppers.sql")
+    await weir.deploy("shop")
+    for stream in ("shoppers", "articles", "purchases", "purchase_items"):
+        await weir.publish(stream, f"shop/{stream}.csv")
+    results = ("SELECT * FROM category_revenue ORDER BY category", "SELECT * FROM top_shoppers ORDER BY place")
+    for query in results:
+        await weir.query(query)
+    weir.introduce("The saw cost 25.00, not 250.00, and a yo-yo is a toy. Both results follow.")
+    await weir.publish("purchase_items", "shop/corrected_items.csv")
+    await weir.publish("articles", "shop/corrected_articles.csv")
+    for query in results:
+        await weir.query(query)
 
 
 async def _loyalty(weir: _Narrator) -> None:

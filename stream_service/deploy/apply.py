@@ -149,7 +149,7 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
     transform, old, identity = new.transform, new.predecessor, secrets.token_hex(6)
     # Sharing the old one's group and transactional ids hands its position over, and fences it, in one move.
     resumed = old if how == "resume" else None
-    rebuilds = how == "rebuild" and old is not None and bool(transform.target.key)
+    rebuilds = how == "rebuild" and old is not None and transform.target.is_keyed
     # Only `materialize` holds every row, as a comparison with the target needs.
     plan = plan_transform(new.plan.compiled, materializes=True) if rebuilds else new.plan
     if old and rebuilds and not transform.table and _is_same_topic(old, TARGET, transform.target, topics):

@@ -56,7 +56,7 @@ def changed_meanings(
 def _way_on(deployed: Deployment | BatchVersion) -> str:
     if isinstance(deployed, BatchVersion):
         return "Deploying an edit of its file ends this warning."
-    if deployed.transform.target.key:
+    if deployed.transform.target.is_keyed:
         return "`weir deploy --rebuild` with its file writes its rows afresh, and ends this warning."
     ending = "" if deployed.stateful else " `weir deploy --resume` with its file ends this warning."
     return f"The rows that it has written stay as they are.{ending}"
@@ -74,7 +74,7 @@ def _of_streaming(deployment: Deployment) -> Iterator[str]:
     yield from _of_statement([compiled.plan])
     if not audit.changed_meanings([compiled.plan]).keys().isdisjoint(change.id for change in _NEED_A_SETTING):
         yield "It pauses at the first such record. Declare that before a rebuild, which would leave those rows out."
-    if compiled.join and any(key.failures for pair in compiled.join.keys[1:] for key in pair):
+    if any(key.failures for join in compiled.joins for pair in join.keys[1:] for key in pair):
         yield (
             "A row on which a later equality of its join fails is now a problem only if the earlier ones match a row "
             "that came after the upgrade, and is otherwise unmatched."

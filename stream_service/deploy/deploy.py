@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -27,8 +27,10 @@ from stream_service.deploy.rules import Changes, decide
 from stream_service.deploy.succession import NewTransform, Succession, check_succession
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
+from stream_service.planner.explain import explain
 from stream_service.settings import Settings
 from transform_core.errors import Refusals, Refused, Unavailable, collecting
+from transform_core.plan.relations import Aggregate, Scan, TopN, in_order
 from transform_core.result import Result
 from transform_core.secrets import require_secrets
 from transform_core.syntax.source import Source
@@ -43,13 +45,20 @@ class Flags:
 
 
 def check(sources: Sequence[Source], access: Access, catalog: Catalog, settings: Settings) -> Result:
-    """What the files define. Its notes are warnings, among them what a deploy would need a flag for."""
+    """What the files define. Its notes say what each transform keeps, and what a deploy would need a flag for."""
     snapshot, _, changes = _decide(sources, None, access, catalog, settings)
     warnings = _refusals(changes, None, {new.transform.id for new in changes.transforms})
     warnings += filter(None, map(_endless_state, changes.transforms))
     changes.warnings += warnings
     warnings_of_upgrade = upgrade_warnings(snapshot.within(access), catalog, settings)
-    return report(changes, None, snapshot, {}).noting(*(f"warning: {each}" for each in warnings_of_upgrade))
+    result = report(changes, None, snapshot, {}).noting(*(f"warning: {each}" for each in warnings_of_upgrade))
+    return result.noting(*_explanations([*changes.transforms, *changes.kept]))
+
+
+def _explanations(transforms: Sequence[NewTransform]) -> Iterator[str]:
+    for each in transforms:
+        if lines := explain(each.plan):
+            yield "\n  ".join([f"{each.transform.name}:", *lines])
 
 
 async def deploy(
@@ -94,7 +103,7 @@ async def deploy(
             raise Refused("the catalog changed while this command ran, so nothing was done.", "Run it again.")
         elif not flags.dry_run and entries:
             await asyncio.to_thread(catalog.commit, snapshot, entries)
-    return report(changes, how, snapshot, adopted, missing)
+    return report(changes, how, snapshot, adopted, missing).noting(*_explanations(changes.transforms * flags.dry_run))
 
 
 def _needs_kafka(changes: Changes, how: Succession, snapshot: Snapshot) -> bool:
@@ -169,8 +178,12 @@ def _refusals(changes: Changes, how: Succession, holding_rows: set[str]) -> list
 
 
 def _endless_state(new: NewTransform) -> Refused | None:
-    join, logs = new.plan.compiled.join, [source.name for source in new.transform.sources if not source.key]
-    if join is None or join.window or not logs:
+    sides = (side for join in new.plan.compiled.joins if not join.window for side in join.inputs)
+    scans = (
+        step for step in in_order(sides, lambda step: isinstance(step, Aggregate | TopN)) if isinstance(step, Scan)
+    )
+    logs = list(dict.fromkeys(scan.stream.name for scan in scans if not scan.stream.is_keyed))
+    if not logs:
         return None
     way_out = "If that is too much, bound time in ON, between two streams with a time_column and no key."
     return Refused(f"this join keeps every record of {' and '.join(logs)} on disk, for good.", way_out, new.place)

@@ -32,6 +32,7 @@ from stream_service.state.stores import RocksStore
 from transform_core.errors import Refused
 from transform_core.objects import Stream
 from transform_core.plan.audit import secrets_in
+from transform_core.plan.relations import Aggregate, OverWindow, in_order
 
 # It is given an activity, and the fraction done.
 OnProgress = Callable[[str, float], None]
@@ -44,7 +45,7 @@ async def expired_rows(
 ) -> Refused | None:
     """What rebuilding would lose, if anything."""
     old, target = new.predecessor, new.transform.table or new.transform.target
-    if old is None or not target.key:
+    if old is None or not target.is_keyed:
         return None
     lost, sources = await cluster.lost(old.topic_ids), old.transform.source_topics
     is_adopted = target.adopt or snapshot.was_ever_adopted(target)
@@ -104,10 +105,15 @@ async def require_filled_sources(new: NewTransform, snapshot: Snapshot, cluster:
 
 
 def _expiry_changes_values(plan: Plan) -> bool:
-    """An outer join's row outlives its match. With a lookup or a secret, values differ for other reasons too."""
-    compiled = plan.compiled
-    is_outer = compiled.join is not None and any(compiled.join.keeps_unmatched)
-    return is_outer and not compiled.transform.lookups and not secrets_in([compiled.plan])
+    """An outer join's row outlives its match, and a group some of its rows.
+
+    With a lookup or a secret, values differ for other reasons too.
+    """
+    compiled, steps = plan.compiled, in_order([plan.compiled.plan])
+    outlives = any(any(j.keeps_unmatched) for j in compiled.joins) or any(
+        isinstance(s, Aggregate | OverWindow) for s in steps
+    )
+    return outlives and not compiled.transform.lookups and not secrets_in([compiled.plan])
 
 
 async def _whole(cluster: Cluster, sources: tuple[Stream, ...]) -> Ranges:

@@ -24,7 +24,7 @@ from transform_core.syntax.definitions import declared_columns, define_stream, d
 from transform_core.syntax.names import objects_read
 from transform_core.syntax.options import read_options
 from transform_core.syntax.source import Source
-from transform_core.syntax.statements import Statement
+from transform_core.syntax.statements import InferredKey, Statement
 from transform_core.types import Column
 
 
@@ -48,7 +48,12 @@ class Project:
 
     @property
     def warnings(self) -> list[Refused]:
-        return [warning for plan in self.batches.values() for warning in plan.warnings]
+        new = (compiled for name, compiled in self.transforms.items() if name not in self.kept)
+        return [
+            warning
+            for own in (*(c.warnings for c in new), *(p.warnings for p in self.batches.values()))
+            for warning in own
+        ]
 
     @property
     def secrets(self) -> dict[str, list[str]]:
@@ -159,6 +164,8 @@ def _streaming(
     if _is_deployed(name, statement, context):
         deployed = context.transforms[name.lower()]
         target = known[deployed.target.id]
+        if isinstance(target, Stream) and target.is_key_inferred:
+            statement = replace(statement, inferred_key=InferredKey(target.key, target.takes_null_keys))
         target = target if statement.inserts else context.define(statement, target.columns)
         same = with_settings(deployed, {**known, target.id: target})
         if target != known[target.id]:

@@ -24,7 +24,7 @@ async def refills(changes: Changes, cluster: Cluster, stores: Stores, drop_expir
         assert old is not None
         lost = await cluster.lost(old.topic_ids)
         is_stuck = not can_go_on_without(old, lost) if lost else old.state == "stopped"
-        if transform.target.key:
+        if transform.target.is_keyed:
             is_chosen = is_stuck or transform.streams_read != old.transform.streams_read
         else:
             is_chosen = is_stuck and not await follows_rows(same, cluster, stores)
@@ -34,7 +34,7 @@ async def refills(changes: Changes, cluster: Cluster, stores: Stores, drop_expir
         chosen += [same] * is_chosen
         emptied |= lost.keys() & {transform.target.topic} if is_chosen else set()
     if not (chosen or is_any_stuck or changes.is_anything):
-        keyed = [same for same in changes.kept if same.transform.target.key]
+        keyed = [same for same in changes.kept if same.transform.target.is_keyed]
         if drop_expired and len(keyed) > 1:
             # As when a deploy that changed one of them is repeated.
             names = ", ".join(same.transform.name for same in keyed)

@@ -173,7 +173,7 @@ def changed_settings(old: DataObject, new: DataObject) -> dict[str, str]:
     def settings(each: DataObject) -> dict[str, str]:
         shared = (column for column in each.columns if column.epoch_unit and column.name in had)
         units = {f"EPOCH_UNIT for {column.name}": f"'{column.epoch_unit}'" for column in shared}
-        return written_settings(each) | units | {"key": ", ".join(each.key) or "none", "name": each.name}
+        return written_settings(each) | units | {"key": each.key_text, "name": each.name}
 
     before, after = settings(old), settings(new)
     unset = dict.fromkeys(before | after, "the default") | {"retention": "keeping records for good"}

@@ -37,7 +37,7 @@ def check_succession(new: NewTransform, how: Succession, target_holds_rows: bool
     afresh = [*(f"`weir delete {user}`" for user in users), f"`weir drop {old.transform.target.name}`"]
     options = [
         *(["--resume goes on from the old one's position"] if resumable else []),
-        *(["--rebuild rereads the source and writes the differences"] if transform.target.key else []),
+        *(["--rebuild rereads the source and writes the differences"] if transform.target.is_keyed else []),
         f"to start afresh, and lose the rows of {old.transform.target.name}: {' and '.join(afresh)}",
     ]
     way_out = "; ".join(options) + "."
@@ -49,9 +49,11 @@ def check_succession(new: NewTransform, how: Succession, target_holds_rows: bool
         raise Refused("--resume can't move a transform to or from another table.", way_out, new.place)
     if how == "resume" and not resumable:
         raise Refused(
-            "--resume can't hand state over, and a transform with a key or a join has state.", way_out, new.place
+            "--resume can't hand state over, and a transform with a key, a join or an aggregate has state.",
+            way_out,
+            new.place,
         )
-    if how == "rebuild" and target_holds_rows and not transform.target.key:
+    if how == "rebuild" and target_holds_rows and not transform.target.is_keyed:
         raise Refused(
             f"--rebuild needs a key to tell rows apart, and {transform.target.name} has none.", way_out, new.place
         )

@@ -25,14 +25,14 @@ async def check_topic(new: NewTransform, how: Succession, snapshot: Snapshot, wo
         raise Refused(cause, "--rebuild refills it.", new.place)
     if found is None:
         return
-    if target.key and (fault := await policy_fault(cluster, target.topic)):
+    if target.is_keyed and (fault := await policy_fault(cluster, target.topic)):
         raise Refused(*fault, new.place)
     if target.adopt or _has_written_to(new, found.id):
         return
     stored = snapshot.stored.get(target.id)
     way_out = (
         f"Name another topic, in WITH (topic = '…'). To write to this one all the same, give {target.name} the setting "
-        f"adopt = true{', and know that it overwrites the rows that have its keys' if target.key else ''}."
+        f"adopt = true{', and know that it overwrites the rows that have its keys' if target.is_keyed else ''}."
     )
     if await is_claimed_by_others(cluster, found.id, workspace, stored.claim if stored else None):
         raise Refused(f"the topic {target.topic} is a target in another workspace.", way_out, new.place)

@@ -103,7 +103,7 @@ def _check(
             if (size := len(key or b"") + len(value or b"")) + FRAMING_BYTES > most_bytes:
                 reasons[index] = f"the record has {size:,} bytes, and the topic takes {most_bytes - FRAMING_BYTES:,}"
         bad.add(chunk, reasons)
-        keys = [_NO_KEY if key is None else key for key in keys] if intake.stream.key else keys
+        keys = [_NO_KEY if key is None else key for key in keys] if intake.stream.is_keyed else keys
         pickle.dump((keys, values), spool)
         sizes.append(len(values))
         progress("Checking", chunk.done)

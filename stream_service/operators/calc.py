@@ -33,12 +33,16 @@ class Evaluated(NamedTuple):
 
 
 class Calc(Operator):
-    """Typed rows in, keyed rows out. It has a branch for each side of a join that its input feeds, or else one.
+    """Typed rows in, keyed rows out. It has a branch for each input of an operator that its own input feeds.
 
-    An input row with any failure gives no rows. A retraction is evaluated again, which gives the keys that it had.
+    An input row with any failure gives no rows. A retraction is evaluated again, which gives the keys that it had and,
+    with `keeps_retracted`, the values.
     """
 
-    def __init__(self, branches: Sequence[tuple[Program, Pack]], context: OperatorContext) -> None:
+    def __init__(
+        self, branches: Sequence[tuple[Program, Pack]], context: OperatorContext, keeps_retracted: bool = False
+    ) -> None:
+        self._keeps_retracted = keeps_retracted
         self._branches = [(program, Matches(program, context.indexes), pack) for program, pack in branches]
         self._report, self._count_misses = context.report, context.count_misses
         # By input column.
@@ -53,7 +57,7 @@ class Calc(Operator):
         except (EvaluationError, EngineFailure) as error:
             if len(changes) > 1:
                 halves = np.array_split(np.arange(len(changes)), 2)
-                return Changes.concatenated([self.process(changes.take(half)) for half in halves])
+                return Changes.concatenated([Calc.process(self, changes.take(half)) for half in halves])
             if isinstance(error, EngineFailure):
                 raise
             output, reasons = Changes.no_keyed_rows(), {0: f"the statement failed: {error}"}
@@ -80,7 +84,8 @@ class Calc(Operator):
         if output.provenance:
             causes, positions, ids = output.provenance
             output = replace(output, provenance=Provenance(causes, positions, provenance.row_ids(numbers[order], ids)))
-        values = values.take(order) if output.adds.all() else values.take(pa.array(order, mask=~output.adds))
+        is_whole = self._keeps_retracted or output.adds.all()
+        values = values.take(order) if is_whole else values.take(pa.array(order, mask=~output.adds))
         return Evaluated(
             replace(output, columns=[keys.take(order), values]), inputs, reasons, len(missed - reasons.keys())
         )

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from stream_service.operators.provenance import POSITION, SourceRecord, source_records
+from stream_service.operators.provenance import NUMBER_BYTES, POSITION, SourceRecord, is_derived, source_records
 from stream_service.state.state import KIND_AT, PREFIX_BYTES, State
 from transform_core.formats import binary
 
@@ -53,6 +53,10 @@ class Candidate:
         return source_records(*self.origin)
 
     @property
+    def identity(self) -> Origin:
+        return identity_of(self.origin)
+
+    @property
     def age(self) -> tuple[SourceRecord, Origin]:
         """The oldest has the least."""
         return max(self.records), self.origin
@@ -60,6 +64,11 @@ class Candidate:
     @property
     def timestamp(self) -> int:
         return max(int(timestamp) for timestamp, *_ in POSITION.iter_unpack(self.origin[0]))
+
+
+def identity_of(origin: Origin) -> Origin:
+    """What a row and its retraction agree in. A derived row's id is enough, and its position may differ."""
+    return (b"", origin[1]) if is_derived(origin[1][NUMBER_BYTES:]) else origin
 
 
 def sole_candidates(positions: pa.Array, ids: pa.Array, values: pa.Array) -> pa.Array:
@@ -84,15 +93,15 @@ class Candidates:
         if placed and placed[0].places > 1:
             self._stored += filter(None, state.get_many([self._key(place) for place in range(1, placed[0].places)]))
             placed += map(Candidate.decode, self._stored[1:])
-        self._placed = [candidate.origin for candidate in placed]
-        self.live = {candidate.origin: candidate for candidate in placed}
+        self._placed = [candidate.identity for candidate in placed]
+        self.live = {candidate.identity: candidate for candidate in placed}
         self.winner = placed[0] if placed and not placed[0].stale else None
 
     def apply(self, origin: Origin, value: bytes | None) -> None:
         if value is None:
-            self.live.pop(origin, None)
+            self.live.pop(identity_of(origin), None)
         else:
-            self.live[origin] = Candidate(origin, value)
+            self.live[identity_of(origin)] = Candidate(origin, value)
 
     def keep_latest(self) -> None:
         self.winner = max(self.live.values(), key=lambda candidate: candidate.origin)
@@ -139,4 +148,4 @@ def _mark_stale(candidates: Sequence[Candidate]) -> None:
     for record in (record for candidate in candidates for record in candidate.records):
         newest[record.id] = max(record.offset, newest.get(record.id, 0))
     for candidate in candidates:
-        candidate.stale |= any(record.offset < newest[record.id] for record in candidate.records)
+        candidate.stale |= any(r.offset < newest[r.id] and not is_derived(r.id) for r in candidate.records)

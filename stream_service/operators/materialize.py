@@ -37,10 +37,13 @@ class _Upsert(NamedTuple):
 
 
 class Materialize(Operator):
-    """The oldest row wins or, with `latest_wins`, the latest. With `net`, a batch gives only each key's net change."""
+    """The oldest row wins or, with `latest_wins`, the latest. With `net`, a batch gives only each key's net change.
 
-    def __init__(self, latest_wins: bool, net: bool, context: OperatorContext) -> None:
-        self._latest_wins, self._net = latest_wins, net
+    With `is_unique`, two rows share a key only while one's retraction is on its way, which is no collision.
+    """
+
+    def __init__(self, latest_wins: bool, net: bool, is_unique: bool, context: OperatorContext) -> None:
+        self._latest_wins, self._net, self._is_unique = latest_wins, net, is_unique
         self._context, self._state = context, context.state
         # The partitions in which it publishes nothing, as during a rebuild.
         self.quiet: set[int] = set()
@@ -106,7 +109,7 @@ class Materialize(Operator):
                 elif before and not winner:
                     yield _Upsert(places[row], key, None, provenance.POSITION.unpack(causes[row])[0])
             candidates.save(self._state)
-        if collisions:
+        if collisions and not self._is_unique:
             self._report(collisions)
 
     def _pick(self, key: bytes, candidates: Candidates) -> Iterator[tuple[Candidate, str]]:

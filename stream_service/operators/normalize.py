@@ -13,7 +13,6 @@ from operator import ne
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh3_128_digest
 
 from stream_service.operators import provenance
 from stream_service.operators.protocol import Changes, Operator, OperatorContext, Provenance, interleaved
@@ -43,12 +42,12 @@ class Normalize(Operator):
     def process(self, changes: Changes) -> Changes:
         if not len(changes):
             return changes
-        starts = binary.runs(changes.origins.causes)
+        starts = binary.runs(self._inputs_of(changes))
         records = replace(changes, columns=[]).take(starts[:-1])
         record_ids = provenance.input_ids(records.origins.ids)
         owners = np.repeat(np.arange(len(records)), np.diff(starts))[changes.adds]
         rows = changes.where(changes.adds)
-        digests = digests_of(rows.values)
+        digests = provenance.digests_of(rows.values)
 
         changed, old_entries = self._remember(records, record_ids, self._entries(records, rows, owners, digests))
         is_new = changed[owners]
@@ -82,6 +81,10 @@ class Normalize(Operator):
         stored = self._state.entries(self._state.prefix(partition, SOURCE_KEY))
         return (key[PREFIX_BYTES + provenance.SOURCE_BYTES :] for key, _ in stored)
 
+    def _inputs_of(self, changes: Changes) -> pa.Array:
+        """What is the same for the rows of one record, and differs from the next one's."""
+        return changes.origins.causes
+
     def _entries(self, records: Changes, rows: Changes, owners: np.ndarray, digests: pa.Array) -> pa.Array:
         """By record. NULL for one with no rows."""
         counts = np.bincount(owners, minlength=len(records))
@@ -110,6 +113,19 @@ class Normalize(Operator):
         return changed, pc.if_else(changed, binary.column(old), None)
 
 
+class NormalizeDerived(Normalize):
+    """The same for a calc that may give other rows if it is asked again, as one with a lookup does.
+
+    Each derived row takes a record's place. Its retraction comes as one with no key.
+    """
+
+    def __init__(self, context: OperatorContext) -> None:
+        super().__init__(False, False, context)
+
+    def _inputs_of(self, changes: Changes) -> pa.Array:
+        return provenance.input_ids(changes.origins.ids)
+
+
 def source_keys(state: State, partition: int, start: bytes) -> Iterator[bytes]:
     """Those that have rows in a normalize's state, in order, from this one."""
     prefix = state.prefix(partition, SOURCE_KEY)
@@ -117,10 +133,6 @@ def source_keys(state: State, partition: int, start: bytes) -> Iterator[bytes]:
         # All have the same source.
         prefix = first[0][: len(prefix) + provenance.SOURCE_BYTES]
         yield from (key[len(prefix) :] for key, _ in state.scanner(SOURCE_KEY)(prefix + start, after(prefix)))
-
-
-def digests_of(values: pa.Array) -> pa.Array:
-    return binary.fixed(np.frombuffer(b"".join(map(xxh3_128_digest, values.to_pylist())), "V16"))
 
 
 def _tagged(owners: np.ndarray, keys: pa.Array) -> pa.Array:

@@ -115,6 +115,17 @@ class Changes:
         return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
 
+def netted(changes: Changes, identities: pa.Array) -> Changes:
+    """Without the rows that both come and go, and with the retractions first. A row's changes must alternate."""
+    if changes.adds.all():
+        return changes
+    codes = identities.dictionary_encode().indices.to_numpy()
+    sums = np.bincount(codes, changes.weights)
+    lasts = np.empty(len(sums), np.int64)
+    lasts[codes] = np.arange(len(codes))
+    return changes.take(np.concatenate([lasts[sums < 0], lasts[sums > 0]]))
+
+
 def interleaved(*parts: tuple[Changes, np.ndarray]) -> Changes:
     """The changes of all parts, in the order of the places given for them. At one place, earlier parts go first."""
     whole = Changes.concatenated([changes for changes, _ in parts])

@@ -1,11 +1,14 @@
 """Where a row came from, as bytes that state and exchanges hold.
 
 A record position is a record's Kafka timestamp, partition, offset and source, and positions sort from the oldest.
-A row has one for each side of the joins that made it, end to end.
+A pair has one for each side, end to end.
 
 A row's id stays the same when a later record of its source key replaces it. A record's id is its source, and its key
 or else its partition and offset. A calc wraps that: the row's number among those of its input row, the input's id,
 and that id's length. A pair's id is a mark, and the wrapped ids of its two rows.
+
+A *derived* row is one that an aggregate, a window or one of several joins has made. Its id is a mark and a digest,
+which differs for each version of the row, and its one position only says which record it followed from.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_128_digest
 
 from transform_core.formats import binary
 
@@ -24,9 +28,11 @@ POSITION = struct.Struct(">qiqH")
 NUMBER_BYTES, SOURCE_BYTES, LENGTH_BYTES = 4, 2, 4
 # What an unmatched row has for the other side.
 NO_POSITION = POSITION.pack(0, 0, 0, 0xFFFF)
+# That of a row which is there before any record.
+BEFORE_ALL = POSITION.pack(0, 0, -1, 0)
 NO_ID = bytes(NUMBER_BYTES + LENGTH_BYTES)
 
-_PAIR = b"\xff\xff"
+_PAIR, _DERIVED = b"\xff\xff", b"\xfe"
 _POSITIONS = np.dtype([("timestamp", ">i8"), ("partition", ">i4"), ("offset", ">i8"), ("source", ">u2")])
 
 
@@ -60,6 +66,25 @@ def pair_ids(left: pa.Array, right: pa.Array) -> pa.Array:
     return binary.joined(_PAIR, left, right)
 
 
+def digests_of(values: pa.Array) -> pa.Array:
+    return binary.fixed(np.frombuffer(b"".join(map(xxh3_128_digest, values.to_pylist())), "V16"))
+
+
+def derived_ids(identities: pa.Array) -> pa.Array:
+    return binary.joined(_DERIVED, digests_of(identities))
+
+
+def is_derived(input_id: bytes) -> bool:
+    return input_id.startswith(_DERIVED)
+
+
+def later_of(pairs: pa.Array) -> pa.Array:
+    """Of each pair's two positions. An absent side's doesn't count."""
+    left, right = pc.binary_slice(pairs, 0, POSITION.size), pc.binary_slice(pairs, POSITION.size, 2 * POSITION.size)
+    is_left = pc.and_(pc.not_equal(left, NO_POSITION), pc.or_(pc.equal(right, NO_POSITION), pc.greater(left, right)))
+    return pc.if_else(is_left, left, right)
+
+
 def input_ids(ids: pa.Array) -> pa.Array:
     """What `row_ids` wrapped."""
     bounds = binary.offsets(ids)
@@ -88,7 +113,7 @@ def describe(records: Sequence[SourceRecord], topics: Sequence[str]) -> str:
 
 
 def _record_ids(row_id: bytes) -> Iterator[bytes]:
-    inner = row_id if row_id.startswith(_PAIR) else row_id[NUMBER_BYTES:-LENGTH_BYTES]
+    inner = row_id if row_id.startswith((_PAIR, _DERIVED)) else row_id[NUMBER_BYTES:-LENGTH_BYTES]
     if inner.startswith(_PAIR):
         middle = len(inner) - len(NO_ID) - int.from_bytes(inner[-LENGTH_BYTES:])
         yield from _record_ids(inner[len(_PAIR) : middle])

@@ -1,4 +1,4 @@
-"""A streaming transform's physical plan: a tree of sources, operators and exchanges."""
+"""A streaming transform's physical plan: a graph of sources, operators and exchanges."""
 
 from __future__ import annotations
 
@@ -25,10 +25,17 @@ class Node:
     inputs: tuple[Node, ...]
 
     def walk(self) -> Iterator[Node]:
-        """Each node after its inputs."""
-        for node in self.inputs:
-            yield from node.walk()
-        yield self
+        """Each node once, after its inputs."""
+        seen: set[Node] = set()
+
+        def visit(node: Node) -> Iterator[Node]:
+            if node not in seen:
+                seen.add(node)
+                for inner in node.inputs:
+                    yield from visit(inner)
+                yield node
+
+        return visit(self)
 
     @property
     def channel(self) -> str:
@@ -53,14 +60,24 @@ class ExchangeNode(Node):
     """Gives each keyed row the partition of its route. Its id is the channel that carries it to another shard."""
 
     route: Callable[[Changes], pa.Array]
+    # Whether all rows must meet, in one partition.
+    is_single: bool = False
+
+
+# For a problem record: some columns, by their places in a row.
+Shown = Mapping[int, Column]
 
 
 @dataclass(frozen=True)
-class PairSide:
-    """For a problem record: one side's columns by their places in a pair, and how many positions it has."""
+class ShownPair:
+    sides: tuple[Shown, ...]
 
-    columns: Mapping[int, Column]
-    width: int
+
+@dataclass(frozen=True)
+class ShownRow:
+    columns: Shown
+    # Of an aggregate's row.
+    group: Shown | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +85,8 @@ class OperatorNode(Node):
     build: Callable[[OperatorContext], Operator]
     # What its state holds. A plan that gives another can't go on with that state. None if it has none.
     schema: str | None = None
-    # Of the pairs that it reports. Without any, it reports keyed rows.
-    sides: tuple[PairSide, ...] = ()
+    # Of the typed rows that it reports. Without this, it reports keyed rows.
+    shown: ShownPair | ShownRow | None = None
 
 
 def normalize_id(stream: Stream) -> str:
@@ -111,5 +128,8 @@ class Plan:
         transform = self.compiled.transform
         counts = {node.id: of_streams[node.stream.id] for node in self.sources}
         target = 1 if transform.table else of_streams[transform.target.id]
-        exchanges = {node.id: target if node.id == MATERIALIZE else max(counts.values()) for node in self.exchanges}
+        exchanges = {
+            node.id: target if node.id == MATERIALIZE else 1 if node.is_single else max(counts.values())
+            for node in self.exchanges
+        }
         return counts | exchanges | ({SINK: 1} if transform.table else {}) | {TARGET: target}

@@ -1,142 +1,170 @@
-"""Cuts a logical plan at its joins. What lies between two cuts becomes one calc."""
+"""From a logical plan to operators. Each step with state gets an exchange before it, and a calc after it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from operator import attrgetter
 
+from stream_service.operators.branch import Branch, marking
 from stream_service.operators.calc import Calc
-from stream_service.operators.join.join import Join
-from stream_service.operators.join.keyed_rows import KeyedRows
-from stream_service.operators.join.layout import routes_of
-from stream_service.operators.join.pairs import SideLayout
+from stream_service.operators.derived_calc import DerivedCalc
 from stream_service.operators.materialize import Materialize
-from stream_service.operators.normalize import Normalize
+from stream_service.operators.normalize import Normalize, NormalizeDerived
 from stream_service.operators.protocol import OperatorContext, Pack
-from stream_service.planner.channels import MATERIALIZE, exchange_channel, source_channel
-from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, PairSide, Plan, SourceNode, normalize_id
+from stream_service.operators.upsert import Upsert
+from stream_service.planner.channels import MATERIALIZE, source_channel
+from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, Plan, SourceNode, normalize_id
+from stream_service.planner.stateful import Stateful, stateful_steps
+from transform_core.expressions.expression import read
 from transform_core.formats.placeholders import large_columns
 from transform_core.objects import Stream
-from transform_core.plan import relations
-from transform_core.plan.check_keys import keys_cannot_collide
+from transform_core.plan.check_keys import key_fixes_group, keys_are_unique, keys_cannot_collide
 from transform_core.plan.compile import Compiled
-from transform_core.plan.relations import Relation, Scan
-from transform_core.sql.join_programs import JoinPrograms, feeders_of
+from transform_core.plan.derive_changes import is_updating
+from transform_core.plan.relations import Aggregate, Join, Relation
+from transform_core.sql.group_programs import GroupPrograms
+from transform_core.sql.lookup_programs import probes_of
 from transform_core.sql.program import Program
-from transform_core.types import Column
+from transform_core.sql.stages import Feeder, feeders_of, stages_of
 
-_KINDS = {(False, False): "inner", (True, False): "left", (False, True): "right", (True, True): "full"}
-
-
-@dataclass(frozen=True)
-class _Consumer:
-    """What takes the keyed rows that some calcs give: a join, or the target."""
-
-    name: str
-    # Each branch's plan, and how its rows are packed. None packs the target's records.
-    branches: Sequence[tuple[Relation, Pack | None]]
-    is_timed: bool = False
-    # Whether a keyed source's record matters even if its rows are the same as the last one's.
-    needs_positions: bool = False
-    takes_upserts: bool = False
+# A step with state or, with None, the target.
+Consumer = Relation | None
+Branches = Sequence[tuple[Program, Pack]]
 
 
 def plan_transform(compiled: Compiled, materializes: bool | None = None) -> Plan:
-    """`materializes` says whether a keyed target's rows are all kept; by default, unless their keys can't collide."""
-    transform = compiled.transform
-    if materializes is None:
-        materializes = bool(transform.target.key) and not keys_cannot_collide(transform, compiled.plan)
-    branches = [(compiled.plan, None)]
-    target = _Consumer(transform.target.name, branches, needs_positions=materializes, takes_upserts=not materializes)
-    inputs = tuple(_Planner(compiled).feeders(target))
-    if materializes:
-        latest_wins = compiled.join is None and not any(source.key for source in transform.sources)
-        exchange = ExchangeNode(MATERIALIZE, f"by {', '.join(transform.target.key)}", inputs, attrgetter("keys"))
-        summary = f"publish the {'latest' if latest_wins else 'oldest live'} row for each key"
-        build = partial(Materialize, latest_wins, compiled.join is not None)
-        inputs = (OperatorNode("materialize", summary, (exchange,), build, "the target's records"),)
-    written = f"the table {transform.table.name}" if transform.table else transform.target.name
-    return Plan(compiled, Node(f"write.{transform.target.id}", f"write the rows to {written}", inputs))
+    """`materializes` says whether a keyed target's rows are all kept; by default, only if they must be."""
+    return _Planner(compiled, materializes).plan()
 
 
 class _Planner:
-    def __init__(self, compiled: Compiled) -> None:
-        self._sources = compiled.transform.sources
-        # The first to be evaluated is the first.
-        joins = reversed(relations.joins_in(compiled.plan))
-        self._join_ids = {join: f"join.{number}" if number > 1 else "join" for number, join in enumerate(joins, 1)}
+    def __init__(self, compiled: Compiled, materializes: bool | None) -> None:
+        self._compiled, self._transform = compiled, compiled.transform
+        self._stages = stages_of(compiled.plan)
+        self._steps = stateful_steps(self._stages, self._transform.sources)
+        is_keyed = self._transform.target.is_keyed
+        if materializes is None:
+            materializes = is_keyed and not (keys_cannot_collide(self._transform, compiled.plan) or self._is_by_group())
+        self._materializes = materializes
+        self._upserts = is_keyed and bool(self._steps) and not materializes
+        self._output = cache(self._new_output)
 
-    def feeders(self, consumer: _Consumer) -> Iterator[Node]:
-        for feeder in dict.fromkeys(feeder for plan, _ in consumer.branches for feeder in feeders_of(plan)):
-            branches = [(plan, pack) for plan, pack in consumer.branches if feeder in feeders_of(plan)]
-            yield (
-                self._source(feeder, branches, consumer)
-                if isinstance(feeder, Stream)
-                else self._join(feeder, branches, consumer)
-            )
+    def plan(self) -> Plan:
+        transform, inputs = self._transform, self._inputs(None, [self._compiled.plan])
+        if self._materializes:
+            latest_wins = not self._steps and not any(source.is_keyed for source in transform.sources)
+            is_unique = bool(self._steps) and keys_are_unique(transform, self._compiled.plan)
+            exchange = ExchangeNode(MATERIALIZE, f"by {transform.target.key_text}", inputs, attrgetter("keys"))
+            summary = f"publish the {'latest' if latest_wins else 'oldest live'} row for each key"
+            build = partial(Materialize, latest_wins, bool(self._steps), is_unique)
+            inputs = (OperatorNode("materialize", summary, (exchange,), build, "the target's records"),)
+        elif self._upserts:
+            inputs = (OperatorNode("upsert", "publish each key's net change", inputs, Upsert),)
+        written = f"the table {transform.table.name}" if transform.table else transform.target.name
+        return Plan(self._compiled, Node(f"write.{transform.target.id}", f"write the rows to {written}", inputs))
 
-    def _source(self, stream: Stream, branches: Sequence[tuple[Relation, Pack | None]], consumer: _Consumer) -> Node:
-        programs = [(Program.over_stream(plan, stream), pack) for plan, pack in branches]
-        summary = f"evaluate each record of {stream.name}, for {consumer.name}"
-        calc, timed = partial(_calc, programs), consumer.is_timed
-        schema = _source_schema(stream, [program for program, _ in programs], timed)
-        source = SourceNode(source_channel(stream), summary, (), stream, calc, timed, schema)
-        if not stream.key:
+    def _is_by_group(self) -> bool:
+        """Whether each of the target's keys has one row, which always comes from one group of one step."""
+        plan, (feeder, *others) = self._compiled.plan, feeders_of(self._compiled.plan)
+        programs = self._stages[feeder].programs
+        if others or not isinstance(programs, GroupPrograms) or self._is_remembered(programs.step):
+            return False
+        step = programs.step
+        pairs = zip(step.slots, programs.keys, strict=False)
+        group = [read(slot) for slot, key in pairs if key.reads] if isinstance(step, Aggregate) else programs.keys
+        return keys_are_unique(self._transform, plan) and key_fixes_group(self._transform, plan, step, group)
+
+    def _inputs(self, consumer: Consumer, plans: Sequence[Relation]) -> tuple[Node, ...]:
+        """The nodes that give it its keyed rows."""
+        feeders = dict.fromkeys(feeder for plan in plans for feeder in feeders_of(plan))
+        return tuple(self._branch(feeder, consumer) for feeder in feeders)
+
+    def _branch(self, feeder: Feeder, consumer: Consumer) -> Node:
+        node, consumers = self._output(feeder), self._consumers(feeder)
+        if len(consumers) == 1:
+            return node
+        has_keys, number = consumer is not None or self._transform.target.is_keyed, consumers.index(consumer)
+        build = partial(Branch, number, has_keys, _is_timed(consumer))
+        return OperatorNode(f"{node.id}.{number + 1}", f"take the rows for {self._name(consumer)}", (node,), build)
+
+    def _new_output(self, feeder: Feeder) -> Node:
+        """The node that gives its keyed rows, for all its consumers."""
+        return self._source(feeder) if isinstance(feeder, Stream) else self._after(feeder, self._steps[feeder])
+
+    def _source(self, stream: Stream) -> Node:
+        consumers, programs = self._consumers(stream), self._stages[stream].programs.outputs
+        summary, is_timed = (
+            f"evaluate each record of {stream.name}, for {self._names(stream)}",
+            any(map(_is_timed, consumers)),
+        )
+        schema = _source_schema(stream, programs, is_timed)
+        source = SourceNode(source_channel(stream), summary, (), stream, self._calc(stream, Calc), is_timed, schema)
+        if not stream.is_keyed:
             return source
-        build = partial(Normalize, consumer.needs_positions, consumer.takes_upserts)
+        # A record matters even if its rows are the same as the last one's: NOW() is its timestamp, and the oldest wins.
+        by_position = any(
+            self._materializes if each is None else self._steps[each].needs_positions for each in consumers
+        )
+        build = partial(Normalize, by_position, consumers == [None] and not self._materializes)
         summary = f"take back the rows that a key of {stream.name} gave before"
-        return OperatorNode(normalize_id(stream), summary, (source,), build, "each row's key and digest")
+        return OperatorNode(normalize_id(stream), summary, (source,), build, self._remembered(stream))
 
-    def _join(
-        self, join: relations.Join, branches: Sequence[tuple[Relation, Pack | None]], consumer: _Consumer
-    ) -> Node:
-        own_id, programs = self._join_ids[join], JoinPrograms(join, [plan for plan, _ in branches])
-        keyed = [KeyedRows(programs, side) for side in range(len(programs.sides))]
-        sides = tuple(
-            PairSide({join.slots.index(s): Column(name=s.name, type=s.type) for s in side.slots}, _width(side.plan))
-            for side in programs.sides
-        )
-        is_timed = join.window is not None
-        layouts = [SideLayout(k.format, list(s.columns), s.width, is_timed) for k, s in zip(keyed, sides, strict=True)]
-        numbers = [self._source_numbers(side.plan) for side in programs.sides]
-        own_branches = [(side.plan, rows.pack) for side, rows in zip(programs.sides, keyed, strict=True)]
-        # NOW() is a record's timestamp.
-        reads_now = consumer.needs_positions and consumer.branches[0][1] is not None
-        reads_now |= any(program.reads_now for program in programs.programs)
-        inputs = tuple(self.feeders(_Consumer(f"the {own_id}", own_branches, is_timed, reads_now)))
+    def _after(self, step: Relation, stateful: Stateful) -> Node:
+        operator = stateful.node(self._inputs(step, self._stages[step].programs.inputs))
+        is_remembered, is_join = self._is_remembered(step), isinstance(step, Join)
+        make: Callable[[Branches, OperatorContext], Calc]
+        if self._upserts and self._consumers(step) == [None]:
+            make = partial(Calc, keeps_retracted=True)
+        elif is_join and len(self._steps) == 1 and not is_remembered:
+            # The only join's rows keep both their records, by which `materialize` tells a stale row from a collision.
+            make = Calc
+        else:
+            make = partial(DerivedCalc, join=stateful.id if is_join else None, is_remembered=is_remembered)
+        summary = f"evaluate each {'pair' if is_join else 'row'}, for {self._names(step)}"
+        calc = OperatorNode(f"calc.{stateful.id}", summary, (operator,), self._calc(step, make), shown=operator.shown)
+        if not is_remembered:
+            return calc
+        summary = "take back what a row gave, without evaluating it again"
+        return OperatorNode(f"normalize.calc.{stateful.id}", summary, (calc,), NormalizeDerived, self._remembered(step))
 
-        keys = ", ".join(" = ".join("+".join(slot.name for slot in side.reads) for side in pair) for pair in join.keys)
-        exchange = ExchangeNode(exchange_channel(own_id), f"by {keys}", inputs, routes_of)
-        summary = f"{_KINDS[join.keeps_unmatched]} join on {keys}, {_retention(join)}"
-        joined = OperatorNode(
-            own_id, summary, (exchange,), partial(Join, programs, layouts, numbers), _schema(programs), sides
-        )
-        outputs = [(program, pack) for program, (_, pack) in zip(programs.outputs, branches, strict=True)]
-        summary = f"evaluate each pair, for {consumer.name}"
-        return OperatorNode(f"calc.{own_id}", summary, (joined,), partial(_calc, outputs), sides=sides)
+    def _is_remembered(self, step: Relation) -> bool:
+        """Whether a row that it takes back could give other rows by then. A pair keeps its timestamp."""
+        programs = self._stages[step].programs.outputs
+        varies = any(probes_of(each) or (each.reads_now and not isinstance(step, Join)) for each in programs)
+        return varies and is_updating(step)
 
-    def _source_numbers(self, plan: Relation) -> list[int]:
-        return sorted({self._sources.index(scan.stream) for scan in plan.walk() if isinstance(scan, Scan)})
+    def _calc(
+        self, feeder: Feeder, make: Callable[[Branches, OperatorContext], Calc]
+    ) -> Callable[[OperatorContext], Calc]:
+        stage, consumers = self._stages[feeder], self._consumers(feeder)
+
+        def build(context: OperatorContext) -> Calc:
+            packs = [
+                context.pack_target if r.step is None else self._steps[r.step].packs[r.side] for r in stage.readers
+            ]
+            if len(consumers) > 1:
+                packs = [marking(consumers.index(r.step), pack) for r, pack in zip(stage.readers, packs, strict=True)]
+            return make(list(zip(stage.programs.outputs, packs, strict=True)), context)
+
+        return build
+
+    def _consumers(self, feeder: Feeder) -> list[Consumer]:
+        return list(dict.fromkeys(reader.step for reader in self._stages[feeder].readers))
+
+    def _remembered(self, feeder: Feeder) -> str:
+        """A normalize's schema. The keys are marked for their consumers, if there are several."""
+        return "each row's key and digest" + f", for {self._names(feeder)}" * (len(self._consumers(feeder)) > 1)
+
+    def _names(self, feeder: Feeder) -> str:
+        return " and ".join(map(self._name, self._consumers(feeder)))
+
+    def _name(self, consumer: Consumer) -> str:
+        return self._transform.target.name if consumer is None else f"the {self._steps[consumer].id}"
 
 
-def _calc(branches: Sequence[tuple[Program, Pack | None]], context: OperatorContext) -> Calc:
-    return Calc([(program, pack or context.pack_target) for program, pack in branches], context)
-
-
-def _width(plan: Relation) -> int:
-    """How many record positions each of its rows has."""
-    feeder = feeders_of(plan)[0]
-    return 1 if isinstance(feeder, Stream) else sum(map(_width, feeder.inputs))
-
-
-def _retention(join: relations.Join) -> str:
-    if join.window is None:
-        return "keeping rows for good"
-    width = timedelta(microseconds=min(max(join.window.most - join.window.least, 0), 10**18))
-    return f"keeping rows until their window of {width} closes"
+def _is_timed(consumer: Consumer) -> bool:
+    return isinstance(consumer, Join) and consumer.window is not None
 
 
 def _source_schema(stream: Stream, programs: Sequence[Program], is_timed: bool) -> str | None:
@@ -145,8 +173,3 @@ def _source_schema(stream: Stream, programs: Sequence[Program], is_timed: bool) 
     read = {position for program in programs for position, reads in enumerate(program.reads) if reads}
     kept = (stream.columns[position] for position in large_columns(stream, read))
     return f"each key's source position, and last values ({', '.join(f'{each.name} {each.type}' for each in kept)})"
-
-
-def _schema(programs: JoinPrograms) -> str:
-    left, right = (", ".join(f"{slot.name} {slot.type}" for slot in side.slots) for side in programs.sides)
-    return f"key ({', '.join(map(str, programs.sides[0].key_types))}), left ({left}), right ({right})"

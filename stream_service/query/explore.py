@@ -22,7 +22,7 @@ async def some_rows(of: DataObject, most: int, cluster: Cluster | None, stores: 
     if isinstance(of, Table):
         return await asyncio.to_thread(stores.rows, of, most)
     assert isinstance(of, Stream) and cluster
-    contents = Contents(of, changes=bool(of.key), partitions=len(await cluster.partitions_of(of.topic)))
+    contents = Contents(of, changes=of.is_keyed, partitions=len(await cluster.partitions_of(of.topic)))
     async for records, _ in read_topic(cluster, of.topic, 2 * most):
         contents.add(records)
     rows = contents.result()

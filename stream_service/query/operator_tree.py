@@ -12,8 +12,13 @@ from stream_service.runtime.tasks import Progress
 
 def operator_tree(plan: Plan, progress: Sequence[Progress] | None) -> list[str]:
     """With the progress of its tasks, each line also has the operator's rows, state and watermark."""
+    shown: set[Node] = set()
 
     def lines(node: Node, first: str, rest: str) -> Iterator[str]:
+        if node in shown:
+            yield f"{first}{node.id}, as above"
+            return
+        shown.add(node)
         figures = "" if progress is None else f" [{', '.join(_figures(node, plan, progress))}]"
         yield f"{first}{node.id}: {node.summary}{figures}"
         for inner in node.inputs:

@@ -75,7 +75,7 @@ async def follow(stream: Stream, changes: bool, cluster: Cluster) -> AsyncIterat
         partitions = await cluster.partitions_of(stream.topic)
         if len(partitions) != count:
             count = len(partitions)
-            contents = Contents(stream, changes or bool(stream.key), partitions=count)
+            contents = Contents(stream, changes or stream.is_keyed, partitions=count)
         starts = await cluster.earliest([partition for partition in partitions if partition not in readers])
         readers |= {
             partition: Reader(cluster, stream.topic, {partition.partition: at}) for partition, at in starts.items()

@@ -160,7 +160,7 @@ def _batch_row(batch: BatchVersion, history: History) -> dict[str, object]:
 
 def timed_tasks(deployment: Deployment, progress: list[Progress]) -> list[Progress]:
     """The source partitions that a join's windows wait for. Only for those does a source without a key have state."""
-    logs = {source_channel(source) for source in deployment.transform.sources if not source.key}
+    logs = {source_channel(source) for source in deployment.transform.sources if not source.is_keyed}
     return [task for task in progress if task.task.channel in logs.intersection(deployment.stateful)]
 
 

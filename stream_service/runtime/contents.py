@@ -70,7 +70,7 @@ class Contents:
     def result(self) -> Result:
         stream = self._stream
         result = Result.of_tables((CHANGE, *stream.columns) if self._changes else stream.columns, self._tables)
-        if stream.key and not self._changes:
+        if stream.is_keyed and not self._changes:
             result = result.take(list(self._latest.values()))
         if self._unreadable:
             left_out = f"{self._unreadable:,} record(s) of {stream.name} don't fit its columns, and are left out."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +13,7 @@ from stream_service.operators.materialize import Materialize
 from stream_service.operators.normalize import Normalize
 from stream_service.operators.protocol import Changes, Operator, OperatorContext
 from stream_service.planner.channels import MATERIALIZE, TARGET, source_channel
-from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, PairSide, Plan, SourceNode
+from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, Plan, ShownPair, ShownRow, SourceNode
 from stream_service.runtime.debezium.source import DebeziumSource
 from stream_service.runtime.exchange import Exchange, from_records
 from stream_service.runtime.problems import Problem
@@ -142,8 +142,11 @@ class Dataflow:
     def would_close(self, channel: str, clocks: Mapping[int, int]) -> bool:
         """Whether pushing these times could close a window. It can't tell for those of other shards."""
         event_time = self.sources[channel].event_time
-        timers = [timer for operator in self._operators.values() for timer in operator.timers()]
-        return bool(event_time and event_time.would_pass(clocks, timers))
+        return bool(event_time and event_time.would_pass(clocks, self.timers()))
+
+    def timers(self) -> list[int]:
+        """The event times that its operators wait for."""
+        return [timer for operator in self._operators.values() for timer in operator.timers()]
 
     @property
     def is_busy(self) -> bool:
@@ -225,12 +228,15 @@ class Dataflow:
     def _flow(self, outputs: dict[Node, Changes]) -> None:
         """Takes what some nodes have given through all the nodes after them."""
         step = self._step
+        readers = Counter(inner for node in self._plan.nodes for inner in node.inputs)
         for node in self._plan.nodes:
-            if parts := [outputs.pop(each) for each in node.inputs if each in outputs]:
-                changes = Changes.concatenated(parts)
-                if len(changes) or changes.watermarks:
-                    changes = self._process(node, changes)
-                    outputs[node] = Changes.concatenated([outputs[node], changes]) if node in outputs else changes
+            parts = [outputs[each] for each in node.inputs if each in outputs]
+            readers.subtract(node.inputs)
+            for each in (each for each in node.inputs if not readers[each]):
+                outputs.pop(each, None)
+            if parts := [part for part in parts if len(part) or part.watermarks]:
+                changes = self._process(node, Changes.concatenated(parts))
+                outputs[node] = Changes.concatenated([outputs[node], changes]) if node in outputs else changes
             if node in outputs:
                 step.rows[node.id] = len(outputs[node])
 
@@ -271,7 +277,7 @@ class Dataflow:
             [source.topic for source in sources],
             [placement.partitions[source_channel(source)] for source in sources],
             self._target.pack,
-            partial(self._report, node.sides if isinstance(node, OperatorNode) else ()),
+            partial(self._report, node.shown if isinstance(node, OperatorNode) else None),
             self.indexes,
             self._count_misses,
         )
@@ -279,8 +285,8 @@ class Dataflow:
     def _count_misses(self, count: int) -> None:
         self._step.counts["lookup_misses"] += count
 
-    def _report(self, sides: Sequence[PairSide], changes: Changes, reasons: Mapping[int, str]) -> None:
+    def _report(self, shown: ShownPair | ShownRow | None, changes: Changes, reasons: Mapping[int, str]) -> None:
         if reasons:
-            problems = list(row_problems(changes, reasons, sides, self._plan.compiled.transform.sources))
+            problems = list(row_problems(changes, reasons, shown, self._plan.compiled.transform.sources))
             self._step.problems += problems
             self._step.pause = self._step.pause or next(filter(self._pauses_on, problems), None)

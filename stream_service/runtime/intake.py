@@ -56,7 +56,7 @@ class Intake:
 
     def route(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], timestamp: int) -> Send:
         """For a channel named after the stream, with timestamps from the given one onwards."""
-        if self.stream.key:
+        if self.stream.is_keyed:
             return Send.of(
                 self.stream.id, partitions_for(binary.column(keys), self._partitions), keys, values, timestamp
             )

@@ -27,6 +27,8 @@ from stream_service.runtime.tasks import Task, tasks_of
 _WAIT_MS = 5_000
 # While time, a drain or a rebuild can move on without a record.
 _SHORT_WAIT_MS = 500
+# While no window is open. The first one to open can close this much late.
+_NO_WINDOW_WAIT_MS = 2_000
 # Kafka's own tools show only an offset that has been committed in the last few days.
 _RENEW_SECONDS = 3600
 _CHORES_SECONDS = 3
@@ -54,7 +56,7 @@ class Loop:
         self._readers = {name: reader for name, reader in readers.items() if not (is_alone and is_exchange(name))}
         timeouts = {node.id: node.stream.idle_timeout_ms for node in plan.sources if node.timed}
         self._idle = {channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None}
-        self._missed = MissedDeletes(cluster, committer, {n.id: n.stream for n in plan.sources if n.stream.key})
+        self._missed = MissedDeletes(cluster, committer, {n.id: n.stream for n in plan.sources if n.stream.is_keyed})
         self._clocked_at = dict.fromkeys(self._idle, 0.0)
         self._took_records_at = 0.0
         self._purged: dict[TopicPartition, int] = {}
@@ -75,10 +77,16 @@ class Loop:
         while await tasks_of(self._cluster, self._deployment) == all_tasks:
             chores_at = time.monotonic() + _CHORES_SECONDS
             while time.monotonic() < chores_at:
-                await self._turn(self._readers, _SHORT_WAIT_MS if self._idle else _WAIT_MS)
+                await self._turn(self._readers, self._wait_ms())
             await self._purge()
             if time.monotonic() - self._committer.renewed_at > _RENEW_SECONDS:
                 await self._committer.renew()
+
+    def _wait_ms(self) -> int:
+        if not self._idle:
+            return _WAIT_MS
+        # A shard doesn't know of the others' windows.
+        return _SHORT_WAIT_MS if self._dataflow.timers() or not self._is_alone else _NO_WINDOW_WAIT_MS
 
     async def _recover(self) -> None:
         """Drains the exchanges' topics, and finishes the work that an earlier shard left."""

@@ -28,7 +28,7 @@ _TRUNCATE_GONE = "it wasn't retried, because it has left the source topic, so th
 
 async def retry_problems(cluster: Cluster, source: Stream, task: Task, committer: Committer) -> None:
     codec, off_loop = StreamCodec(source), committer.host.off_loop
-    latest = await _latest_offsets(cluster, codec, task, committer) if source.key else {}
+    latest = await _latest_offsets(cluster, codec, task, committer) if source.is_keyed else {}
     earliest = (await cluster.earliest([task.input]))[task.input]
     async for stored in _own_problems(cluster, task, committer):
         keys = await off_loop(_keys, codec, _records(task, stored))

@@ -74,6 +74,8 @@ class Simulation:
         self._clock = time.time_ns() // 1_000_000
         self.problems: list[Problem] = []
         self._event_time: int | None = None
+        # A total has its row before any record comes.
+        self._unstarted = list({each.dataflow: each for each in self._inputs if each.dataflow.is_busy}.values())
 
     @property
     def time(self) -> int:
@@ -95,6 +97,9 @@ class Simulation:
 
     def settle(self) -> None:
         """Runs until every transform has read all of its input."""
+        while self._unstarted:
+            each = self._unstarted.pop(0)
+            self._process(each, Records.none(each.source.stream.topic))
         while behind := [each for each in self._inputs if each.position < len(self._log_of(each))]:
             busy = {each.transform_id for each in behind}
             ready = [each for each in behind if busy.isdisjoint(self._upstream[each.transform_id])]

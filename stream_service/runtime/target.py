@@ -23,7 +23,7 @@ class Target:
 
     def __init__(self, stream: Stream, partitions: int, limits: TopicLimits, is_partitioned: bool) -> None:
         self._codec, self._partitions, self._limits = StreamCodec(stream), partitions, limits
-        self._goes_by_key = bool(stream.key) and not is_partitioned
+        self._goes_by_key = stream.is_keyed and not is_partitioned
 
     def pack(self, arrays: Sequence[pa.Array], timestamps: np.ndarray) -> Packed:
         keys, values, reasons = self._codec.encode(arrays)

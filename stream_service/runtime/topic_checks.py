@@ -90,7 +90,7 @@ async def retention_fault(cluster: Cluster, stored: StoredStream) -> tuple[str, 
         return None
     # Reading a topic needs no right to see its settings.
     with suppress(Unavailable):
-        if stream.key:
+        if stream.is_keyed:
             return await policy_fault(cluster, stream.topic)
         declared, actual = stream.retention_ms or -1, int((await cluster.config(stream.topic))["retention.ms"])
         if declared != actual:
@@ -131,7 +131,7 @@ async def loss_of(
             steps.append(create_again(topic))
     target, is_taken = deployment.topic(TARGET), False
     if lost.get(target) and not deployment.transform.table:
-        if deployment.transform.target.key and (fault := await policy_fault(cluster, target)):
+        if deployment.transform.target.is_keyed and (fault := await policy_fault(cluster, target)):
             steps.append(fault[1])
         is_taken = await holds_records(cluster, target)
     steps.append(way_on(deployment, lost.keys(), refilled, is_taken))

@@ -29,7 +29,7 @@ _TOMBSTONES_MS = 30 * 86_400_000
 
 
 def stream_config(stream: Stream) -> Config:
-    if stream.key:
+    if stream.is_keyed:
         return {**_FOR_GOOD, "cleanup.policy": "compact", "delete.retention.ms": _TOMBSTONES_MS}
     return {**_FOR_GOOD, "retention.ms": stream.retention_ms or -1}
 
@@ -67,7 +67,7 @@ def all_topics(deployment: Deployment) -> list[str]:
 def compacted_topics(deployment: Deployment) -> list[str]:
     """Those that must keep each key's latest record for good."""
     transform = deployment.transform
-    target = [transform.target.topic] if transform.target.key and not transform.table else []
+    target = [transform.target.topic] if transform.target.is_keyed and not transform.table else []
     return target + [
         topic for topic, (_, config) in internal_topics(deployment).items() if config["cleanup.policy"] == "compact"
     ]

@@ -28,7 +28,7 @@ def can_go_on_without(deployment: Deployment, lost: Iterable[str]) -> bool:
 def start_again(deployment: Deployment) -> str:
     """The way out for a transform that can't go on from where it is."""
     target = deployment.transform.target
-    if target.key:
+    if target.is_keyed:
         return f"Run `weir deploy --rebuild` with its file, which makes {target.name} equal to the statement again."
     return (
         f"Run `weir delete {deployment.name}`, and deploy it again with a target of another name. "
@@ -77,7 +77,7 @@ def way_on(deployment: Deployment, lost: Collection[str], refilled: Collection[s
     transform, name = deployment.transform, deployment.name
     sources = transform.source_topics.intersection(lost)
     if not transform.table and transform.target.topic in lost:
-        if is_taken and transform.target.key:
+        if is_taken and transform.target.is_keyed:
             return keep_or_drop(f"To delete the new topic's rows, give {transform.target.name} adopt = true, and")
         return start_again(deployment) if is_taken else refill(deployment)
     if not sources.isdisjoint(refilled):
@@ -86,6 +86,6 @@ def way_on(deployment: Deployment, lost: Collection[str], refilled: Collection[s
     if can_go_on_without(deployment, lost):
         rereads = " A new source is read from its first record, so one that it holds again is written twice."
         return f"Run `weir resume --skip {name}` to go on with what is there now.{rereads * bool(sources)}"
-    if sources and transform.target.key:
+    if sources and transform.target.is_keyed:
         return keep_or_drop(f"To delete the rows of {transform.target.name} that the new topic doesn't give,")
     return start_again(deployment)

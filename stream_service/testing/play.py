@@ -133,5 +133,5 @@ class Player:
 
 
 def _keys(stream: DataObject, rows: list[bytes]) -> set[bytes]:
-    fields = (msgspec.json.decode(row, type=dict[str, msgspec.Raw]) for row in rows if stream.key)
+    fields = (msgspec.json.decode(row, type=dict[str, msgspec.Raw]) for row in rows if stream.is_keyed)
     return {msgspec.json.encode({name: row[name] for name in stream.key}) for row in fields}

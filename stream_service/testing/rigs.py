@@ -41,6 +41,8 @@ class MemoryRig:
     def __init__(self, streams: dict[str, Stream], plans: list[Plan], sandbox: Sandbox) -> None:
         self._simulation = Simulation(streams, plans, stores=sandbox.stores)
         self._sandbox = sandbox
+        # A total has its row before any step.
+        self._simulation.settle()
 
     async def load(self, table: Table, data: Data, mode: LoadMode | None) -> None:
         self._sandbox.load(table, *read_data(data, table), mode)

@@ -56,11 +56,15 @@ async def _run(case: Case, kafka: Callable[[], str] | None) -> list[str]:
         with Sandbox(list(project.batches.values())) as sandbox:
             return await Player(case, project, MemoryRig(project.streams, plans, sandbox)).play()
     for plan in plans:
-        if (join := plan.compiled.join) and join.window and any(join.keeps_unmatched) and _is_fed(plan, case, plans):
+        if any(join.window and any(join.keeps_unmatched) for join in plan.compiled.joins) and _is_fed(
+            plan, case, plans
+        ):
             name = plan.compiled.transform.name
             raise NotRun(f"it ends by closing the windows of {name}, which only the passing of time does on a broker.")
     async with live_workspace(kafka()) as workspace:
         await workspace.deploy(*case.files, sql=case.sql)
+        # A total has its row before any step.
+        await workspace.wait()
         return await Player(case, project, LiveRig(workspace, plans)).play()
 
 

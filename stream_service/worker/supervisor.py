@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,9 @@ from stream_service.worker.assignment import balanced_owners
 from stream_service.worker.transform_service import TransformService
 
 log = logging.getLogger("weir")
+
+# Changes come in bursts. Once there has been none for so long, the catalog is read only this often.
+_SETTLED_SECONDS, _SETTLED_READ_SECONDS = 10, 0.9
 
 
 class Supervisor(Service):
@@ -48,6 +52,7 @@ class Supervisor(Service):
         self._transforms: dict[str, TransformService] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._decided_on: object = None
+        self._changed_at = self._read_at = time.monotonic()
         self._swept_after_migration: set[str] = set()
 
     async def heartbeat(self) -> None:
@@ -74,7 +79,13 @@ class Supervisor(Service):
                 self._swept_after_migration.add(name)
 
     async def reconcile(self) -> None:
+        now = time.monotonic()
+        if now - self._changed_at > _SETTLED_SECONDS and now - self._read_at < _SETTLED_READ_SECONDS:
+            return
+        decided_on, self._read_at = self._decided_on, now
         snapshot, assignments = await asyncio.to_thread(self._read_and_reassign)
+        if self._decided_on != decided_on:
+            self._changed_at = now
         if self.should_stop:
             return
         await self._run_only(_active(snapshot))

@@ -18,6 +18,7 @@ from stream_service.operators.provenance import POSITION
 from stream_service.state.state import State
 from transform_core.formats import binary
 from transform_core.limits import MIB
+from transform_core.plan.relations import Join, SemiJoin
 
 CHUNK_BYTES = 32 * MIB
 
@@ -26,13 +27,17 @@ Met = tuple[bytes, bytes, int, int]
 
 
 class Chunk:
-    """An outer join shows a row as unmatched whenever its count is 0 or, if bounded in time, only at its expiry."""
+    """An outer join shows a row alone whenever its count is 0 or, if bounded in time, only at its expiry.
 
-    def __init__(
-        self, conditions: Conditions, keeps_unmatched: Sequence[bool], state: State, intervals: Intervals | None
-    ) -> None:
+    An anti join shows only those, and a semi join only the others.
+    """
+
+    def __init__(self, conditions: Conditions, join: Join, state: State, intervals: Intervals | None) -> None:
         self._conditions = conditions
-        self._keeps = keeps_unmatched
+        self._shows_pairs = not isinstance(join, SemiJoin)
+        self._shows_matched = isinstance(join, SemiJoin) and not join.anti
+        # By side, whether its rows' matches are counted.
+        self._keeps = join.keeps_unmatched if self._shows_pairs else (True, False)
         self._state = state
         self._intervals = intervals
         self.room = CHUNK_BYTES
@@ -48,18 +53,18 @@ class Chunk:
             # A row that was unmatched is retracted before any of its new pairs are added.
             was_stored = changes.old[opening].is_valid()
             keys, old, causes = (own[opening].filter(was_stored) for own in (changes.keys, changes.old, changes.causes))
-            self.output.append(Pairs.alone(side, keys, old, causes, adds=False)[matches_of(old) == 0])
+            self.output.append(Pairs.alone(side, keys, old, causes, adds=False)[self._is_shown(matches_of(old))])
         if met:
             pairs, own = _pair(changes, met)
             recounted = []
-            if any(self._keeps):
+            if any(self._keeps) or self._conditions.has_condition:
                 matching, failing = self._conditions.matching(pairs)
                 # A pair that fails counts as a match.
                 counted = matching | failing
                 changes.matches += np.bincount(own[counted & pairs.adds], minlength=len(changes.matches))
                 recounted = self._count(1 - side, pairs[counted]) if self._keeps[1 - side] else []
                 pairs = pairs[matching]
-            self.output += [pairs, *recounted]
+            self.output += [pairs, *recounted] if self._shows_pairs else recounted
         if finished:
             self._store(changes, slice(finished))
 
@@ -79,6 +84,10 @@ class Chunk:
             causes = pc.binary_slice(entries, MATCHES.size, MATCHES.size + POSITION.size)
             self.output.append(Pairs.alone(side, keys, entries, causes, adds=True))
 
+    def _is_shown(self, matches: np.ndarray) -> np.ndarray:
+        is_shown: np.ndarray = (matches > 0) == self._shows_matched
+        return is_shown
+
     def _count(self, side: int, pairs: Pairs) -> list[Pairs]:
         """Counts the stored rows' matches, and gives those that lose or regain their last."""
         rows = pairs.sides[side]
@@ -94,7 +103,7 @@ class Chunk:
             return []
         # Pairs are in the order of these rows.
         causes = pairs.causes.take(np.searchsorted(rows.picks, changed, "right") - 1)
-        return [Pairs.alone(side, keys, entries, causes, adds=after == 0)[(before == 0) | (after == 0)]]
+        return [Pairs.alone(side, keys, entries, causes, adds=self._is_shown(after))[(before == 0) | (after == 0)]]
 
     def _store(self, changes: SideChanges, part: slice) -> None:
         side, keys, old, new = changes.side, changes.keys[part], changes.old[part], changes.new[part]
@@ -108,7 +117,9 @@ class Chunk:
         if self._intervals:
             self._intervals.add(side, keys)
         elif self._keeps[side]:
-            self.output.append(Pairs.alone(side, keys, new, changes.causes[part], adds=True)[is_row & (matches == 0)])
+            self.output.append(
+                Pairs.alone(side, keys, new, changes.causes[part], adds=True)[is_row & self._is_shown(matches)]
+            )
 
 
 def _pair(changes: SideChanges, met: Sequence[Met]) -> tuple[Pairs, np.ndarray]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from stream_service.operators.calc import widest_row
 from stream_service.operators.join.keyed_rows import is_witness
+from stream_service.operators.join.layout import COLUMNS_AT
 from stream_service.operators.join.pairs import Pairs, SideLayout, as_changes
 from stream_service.operators.protocol import Changes
 from transform_core.formats import binary
@@ -25,11 +26,15 @@ class Conditions:
     ) -> None:
         self._programs, self._layouts, self._report = programs, layouts, report
 
+    @property
+    def has_condition(self) -> bool:
+        return self._programs.condition is not None
+
     def typed(self, pairs: Pairs) -> Changes:
-        return as_changes(pairs, self._layouts, len(self._programs.join.slots))
+        return as_changes(pairs, self._layouts, len(self._programs.slots))
 
     def matching(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each pair meets an outer join's condition, and whether that fails, which is reported."""
+        """Whether each pair meets the join's condition, and whether that fails, which is reported."""
         # One with a witness goes on, for `without_witnesses` to report.
         matching, failing = np.logical_or(*self._witnesses(pairs)), np.zeros(len(pairs), bool)
         if self._programs.condition is None or matching.all():
@@ -46,7 +51,7 @@ class Conditions:
                 met = np.flatnonzero(has_met & pairs.adds & (binary.sizes(rows.entries) > 0)[rows.picks])
                 picks, firsts = np.unique(rows.picks[met], return_index=True)
                 if len(picks):
-                    reasons = layout.format.decode(rows.entries.take(picks), layout.columns_at)[-1]
+                    reasons = layout.format.decode(rows.entries.take(picks), COLUMNS_AT)[-1]
                     self._report(self.typed(pairs[met[firsts]]), dict(enumerate(reasons.to_pylist())))
         has_witness = np.logical_or(*by_side)
         return pairs[~has_witness] if has_witness.any() else pairs

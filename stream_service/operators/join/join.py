@@ -40,7 +40,7 @@ class Join(Operator):
         context: OperatorContext,
     ) -> None:
         bound = programs.join.window
-        self._state, self._layouts, self._keeps = context.state, layouts, programs.join.keeps_unmatched
+        self._state, self._join = context.state, programs.join
         self._conditions = Conditions(programs, layouts, context.report)
         self._intervals = Intervals(bound, sources, context) if bound else None
         self._backlog = Backlog(context.state, context.partitions)
@@ -86,12 +86,11 @@ class Join(Operator):
     def net_changes(self, side: int, changes: Changes) -> NetChanges:
         causes, positions, ids = changes.origins
         prefixes = self._state.prefixes(changes.partitions, SIDES[side])
-        tail = [positions] if self._layouts[side].key_tail else []
-        keys = binary.joined(prefixes, pc.binary_replace_slice(changes.keys, 0, 1, b""), ids, *tail)
+        keys = binary.joined(prefixes, pc.binary_replace_slice(changes.keys, 0, 1, b""), ids)
         return NetChanges.of(keys, causes, binary.joined(MATCHES.pack(0), positions, changes.values))
 
     def _new_chunk(self) -> Chunk:
-        return Chunk(self._conditions, self._keeps, self._state, self._intervals)
+        return Chunk(self._conditions, self._join, self._state, self._intervals)
 
     def _output(self, chunk: Chunk) -> Changes:
         # The watermarks came after the changes that still wait.

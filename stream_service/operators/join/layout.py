@@ -4,7 +4,7 @@ In the exchange, a row's key is its side, its join key's length, its join key, a
 in time. A row with a NULL in its join key has an empty one. In the state the side is the entry's kind, and the
 row's id follows. So one side's rows are ordered by partition, join key and time.
 
-Its entry is the number of rows that it matches, its positions, and its columns.
+Its entry is the number of rows that it matches, its position, and its columns.
 """
 
 from __future__ import annotations
@@ -16,11 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.operators.protocol import FOR_EVER, NEVER, Changes
+from stream_service.operators.provenance import POSITION
 from stream_service.state.state import KIND_AT, PREFIX_BYTES
 from transform_core.formats import binary
 
 SIDES = (b"L", b"R")
 MATCHES = struct.Struct(">Q")
+COLUMNS_AT = MATCHES.size + POSITION.size
 TIME_BYTES = 8
 # Where a key in the state has its join key.
 JOIN_KEY_AT = PREFIX_BYTES + 4
@@ -52,11 +54,10 @@ def times_of(keys: pa.Array) -> np.ndarray:
     return times
 
 
-def row_ids_of(keys: pa.Array, timed: bool, tail: int) -> pa.Array:
-    """`tail` is how many bytes follow an id."""
+def row_ids_of(keys: pa.Array, timed: bool) -> pa.Array:
     bounds = binary.offsets(keys)
     starts = bounds[:-1] + JOIN_KEY_AT + _lengths(keys, PREFIX_BYTES) + TIME_BYTES * timed
-    return binary.spans(binary.buffer(keys), starts, bounds[1:] - tail)
+    return binary.spans(binary.buffer(keys), starts, bounds[1:])
 
 
 def of_kind(keys: pa.Array, kind: bytes) -> pa.Array:

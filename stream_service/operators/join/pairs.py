@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.operators import provenance
-from stream_service.operators.join.layout import MATCHES, row_ids_of
+from stream_service.operators.join.layout import COLUMNS_AT, MATCHES, row_ids_of
 from stream_service.operators.protocol import Changes, Provenance
 from stream_service.state.row_format import RowFormat
 from stream_service.state.state import partitions_of
@@ -75,18 +75,7 @@ class SideLayout:
     format: RowFormat
     # Where its stored columns stand among the join's.
     places: Sequence[int]
-    # How many positions a row has.
-    width: int
     timed: bool
-
-    @property
-    def columns_at(self) -> int:
-        return MATCHES.size + self.width * provenance.POSITION.size
-
-    @property
-    def key_tail(self) -> int:
-        """Another join's rows can overtake each other, so each version's key ends with its positions."""
-        return self.width * provenance.POSITION.size if self.width > 1 else 0
 
 
 def as_changes(pairs: Pairs, layouts: Sequence[SideLayout], column_count: int) -> Changes:
@@ -100,12 +89,12 @@ def as_changes(pairs: Pairs, layouts: Sequence[SideLayout], column_count: int) -
             keys, entries = keys.filter(is_row), entries.filter(is_row)
             picks = np.where(is_row, np.cumsum(is_row) - 1, -1)[picks]
         taken = pa.array(picks, mask=picks < 0)
-        for place, column in zip(layout.places, layout.format.decode(entries, layout.columns_at), strict=False):
+        for place, column in zip(layout.places, layout.format.decode(entries, COLUMNS_AT), strict=False):
             columns[place] = column.take(taken)
-        own = pc.binary_slice(entries, MATCHES.size, layout.columns_at)
-        positions.append(binary.filled(own.take(taken), provenance.NO_POSITION * layout.width))
-        ids.append(binary.filled(row_ids_of(keys, layout.timed, layout.key_tail).take(taken), provenance.NO_ID))
+        own = pc.binary_slice(entries, MATCHES.size, COLUMNS_AT)
+        positions.append(binary.filled(own.take(taken), provenance.NO_POSITION))
+        ids.append(binary.filled(row_ids_of(keys, layout.timed).take(taken), provenance.NO_ID))
         partitions[picks >= 0] = partitions_of(keys)[picks[picks >= 0]]
     origins = Provenance(pairs.causes, binary.joined(*positions), provenance.pair_ids(*ids))
-    timestamps = provenance.timestamps_of(origins.positions, sum(layout.width for layout in layouts))
+    timestamps = provenance.timestamps_of(origins.positions, len(layouts))
     return Changes(columns, np.where(pairs.adds, 1, -1).astype(np.int8), timestamps, partitions, origins)

@@ -15,7 +15,7 @@ from stream_service.runtime.migration.sources import CandidatesFeeder, EventTime
 
 def converters_for(plan: Plan, partitions: Mapping[str, int], numbers: Mapping[str, int]) -> dict[str, Converter]:
     """By old channel, given the new channels' partition counts and the operators' numbers."""
-    rows = JoinRows(plan.compiled) if plan.compiled.join else None
+    rows = JoinRows(plan.compiled) if plan.compiled.joins else None
     converters: dict[str, Converter] = {}
     for node in plan.sources:
         stream, source_number = node.stream, plan.compiled.transform.sources.index(node.stream)

@@ -33,9 +33,9 @@ _ROW_BYTES = MESSAGE_BYTES - 3 * MIB
 
 class JoinRows:
     def __init__(self, compiled: Compiled) -> None:
-        assert compiled.join is not None
-        programs = JoinPrograms(compiled.join, [compiled.plan])
-        self.is_timed = compiled.join.window is not None
+        (join,) = compiled.joins
+        programs = JoinPrograms(join, [compiled.plan])
+        self.is_timed = join.window is not None
         self._sides = programs.sides
         self._keyed = [KeyedRows(programs, side) for side in range(len(SIDES))]
         self._join_keys = [_Objects(side.key_types) for side in self._sides]

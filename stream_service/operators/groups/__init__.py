@@ -1,0 +1,1 @@
+"""The operators that take rows by group: aggregates, top-N and windows."""

@@ -1,0 +1,83 @@
+"""What a statement keeps, whether that grows without bound, and what its UNION means: for `weir check`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from stream_service.planner.channels import MATERIALIZE
+from stream_service.planner.plan import Plan
+from stream_service.planner.stateful import stateful_steps
+from transform_core.plan.compile import statement_of
+from transform_core.plan.derive_changes import is_updating
+from transform_core.plan.relations import Aggregate, Join, Relation, Scan, TopN, in_order
+from transform_core.sql.group_programs import GroupPrograms
+from transform_core.sql.join_programs import JoinPrograms
+from transform_core.sql.stages import stages_of
+
+_KEEPS_CANDIDATES = ("min", "max", "first")
+
+
+def explain(plan: Plan) -> list[str]:
+    """A line for each thing to say."""
+    compiled, query = plan.compiled, statement_of(plan.compiled.transform).query
+    lines = list(_kept(plan))
+    if query and any(union.args.get("distinct") for union in query.find_all(exp.Union)):
+        scope = "only the rows of one record" if compiled.is_union_per_record else "all rows, as SQL's does"
+        lines.append(f"its UNION compares {scope}")
+    return lines
+
+
+def _kept(plan: Plan) -> Iterator[str]:
+    transform, stages = plan.compiled.transform, stages_of(plan.compiled.plan)
+    if transform.target.is_key_inferred:
+        yield f"the key of {transform.target.name} is inferred: {transform.target.key_text}"
+    for source in (source for source in transform.sources if source.is_keyed):
+        yield f"it keeps what each current row of {source.name} gave, which is bounded by that stream's keys"
+    for step, stateful in stateful_steps(stages, transform.sources).items():
+        programs = stages[step].programs
+        if isinstance(programs, JoinPrograms):
+            yield f"{stateful.id} keeps {_of_join(programs.join)}"
+        elif isinstance(programs, GroupPrograms):
+            yield f"{stateful.id} keeps {_of_groups(programs)}"
+    if any(node.id == MATERIALIZE for node in plan.exchanges):
+        yield f"materialize keeps each row of {transform.target.name}, which is bounded by that target's size"
+
+
+def _of_join(join: Join) -> str:
+    return "each row until its window closes" if join.window else f"each row of both sides{_growth(*join.inputs)}"
+
+
+def _of_groups(programs: GroupPrograms) -> str:
+    step, calls, rows = programs.step, programs.calls.values(), programs.step.inputs[0]
+    if programs.recomputation:
+        names = ", ".join(
+            dict.fromkeys(programs.calls[slot].function.upper() for slot in programs.recomputation.results)
+        )
+        return f"each row{_growth(rows)}. For {names}, a change recomputes its whole group"
+    if is_updating(rows) and (isinstance(step, TopN) or any(call.function in _KEEPS_CANDIDATES for call in calls)):
+        return f"each row that could come first{_growth(rows)}"
+    kept = f"the first {step.count:,} row(s)" if isinstance(step, TopN) else "one entry"
+    has_values = any(call.distinct for call in calls)
+    if not (programs.keys or has_values):
+        return f"{kept}, which is bounded"
+    what = "groups and values" if has_values else "groups"
+    growth = (
+        f", which grows without bound if new {what} keep coming" if _logs(rows, through_groups=True) else _growth(rows)
+    )
+    return f"{kept} for each group{', and its distinct values' * has_values}{growth}"
+
+
+def _growth(*inputs: Relation) -> str:
+    if logs := sorted({name for rows in inputs for name in _logs(rows, through_groups=False)}):
+        return f", which grows without bound with the records of {' and '.join(logs)}"
+    if any(_logs(rows, through_groups=True) for rows in inputs):
+        return ", which grows as the groups before it do"
+    return ", which is bounded by the sources' keys"
+
+
+def _logs(rows: Relation, through_groups: bool) -> list[str]:
+    """The streams without a key that feed the rows."""
+    steps = in_order([rows], lambda step: not through_groups and isinstance(step, Aggregate | TopN))
+    return [step.stream.name for step in steps if isinstance(step, Scan) and not step.stream.is_keyed]
