@@ -26,6 +26,8 @@ def _table(source: Source, count: int) -> pa.Table:
 class Oracle:
     def __init__(self, workload: Workload, count: int) -> None:
         self.workload = workload
+        # Each engine spells a key of several columns in its own way.
+        self._key = None if workload.is_updating else workload.key
         self._tables = {source: _table(source, source.count or count) for source in workload.sources}
         shape = self._answer(0)
         self.columns = dict(zip(shape.columns, map(str, shape.types), strict=True))
@@ -45,12 +47,12 @@ class Oracle:
         )
         shape = json.dumps(self.columns)
         rows = f"SELECT decode(_key) AS _key, unnest(from_json(decode(value), '{shape}')) FROM output"
-        digest = self._digest("_key" if self.workload.key else None)
+        digest = self._digest("_key" if self._key else None)
         return _DATABASE.sql(f"SELECT {wanted or digest} AS found FROM ({rows})").fetchnumpy()["found"]
 
     def _expected(self, end: int) -> np.ndarray:
         """The sorted hashes of the rows that the records before `end` give."""
-        found = self._answer(end).select(f"{self._digest(self.workload.key)} AS digest")
+        found = self._answer(end).select(f"{self._digest(self._key)} AS digest")
         return np.sort(found.fetchnumpy()["digest"])
 
     def _digest(self, key: str | None) -> str:

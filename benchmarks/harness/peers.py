@@ -27,6 +27,8 @@ _TIMESTAMPS = "'value.json.timestamp-format.standard' = 'ISO-8601'"
 
 
 def can_run(engine: str, workload: Workload) -> bool:
+    if workload.is_updating:
+        return engine not in ("Streams", "Quix", "Faust")
     return not (engine == "Faust" and " JOIN " in workload.select)
 
 
@@ -106,7 +108,8 @@ def _flink_table(run: Run, name: str, columns: str, key: str | None, options: st
     columns = columns.replace("VARCHAR", "STRING").replace("TIMESTAMP", "TIMESTAMP_LTZ(3)")
     if key:
         columns += f", PRIMARY KEY ({key}) NOT ENFORCED"
-        options += ", 'connector' = 'upsert-kafka', 'key.format' = 'raw'"
+        key_format = "json" if run.workload.is_updating else "raw"
+        options += f", 'connector' = 'upsert-kafka', 'key.format' = '{key_format}'"
     else:
         options += ", 'connector' = 'kafka', 'scan.startup.mode' = 'earliest-offset'"
     return f"""CREATE TABLE {run.name}_{name} ({columns}) WITH ({options}, 'topic' = '{run.name}_{name}',

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from benchmarks.harness.command import BASELINE, judge
 from benchmarks.harness.throughput import Result, thousands, with_spread
+from benchmarks.workloads.nexmark import NEXMARK
 
 # By workload, then by engine.
 Results = dict[str, dict[str, Result]]
@@ -19,6 +20,10 @@ _TABLES: dict[str, Callable[[Result], str]] = {
     "Peak MB; seconds to first output": lambda result: f"{result.peak_rss / 1e6:,.0f}; {result.first_output:.1f}",
 }
 _TIMES_THE_JVM = {"union": 2, "union-keyed": 2, "orders": 3}
+_TIMES_FLINK = {
+    "Nexmark's append-only queries": ({each.name for each in NEXMARK if not each.is_updating}, 2),
+    "Nexmark's updating queries": ({each.name for each in NEXMARK if each.is_updating}, 3),
+}
 _COLOURS = {"Weir": "#0b7285", "Streams": "#e8590c", "Flink": "#f59f00", "Quix": "#868e96", "Faust": "#343a40"}
 
 
@@ -52,10 +57,11 @@ def _judge(results: Results, when: str, rate: Callable[[Result], float], speed: 
         if times := _TIMES_THE_JVM.get(name):
             judge(f"{name}, {when}, per CPU-s / the faster JVM", rate(weir) / max(map(rate, jvm)), "at least", times)
         judge(f"{name}, {when}, per s / the faster JVM", speed(weir) / max(map(speed, jvm)), "at least", 1)
-    nexmark = [own for name, own in _run_by(results, "Weir", "Flink").items() if name.startswith("q")]
-    if ratios := [rate(own["Weir"]) / rate(own["Flink"]) for own in nexmark]:
-        judge(f"Nexmark, {when}, per CPU-s / Flink, geometric mean", geometric_mean(ratios), "at least", 2)
-        judge(f"Nexmark, {when}, per CPU-s / Flink, worst query", min(ratios), "at least", 1)
+    by_flink = _run_by(results, "Weir", "Flink")
+    for label, (names, times) in _TIMES_FLINK.items():
+        if ratios := [rate(own["Weir"]) / rate(own["Flink"]) for name, own in by_flink.items() if name in names]:
+            judge(f"{label}, {when}, per CPU-s / Flink, geometric mean", geometric_mean(ratios), "at least", times)
+            judge(f"{label}, {when}, per CPU-s / Flink, worst query", min(ratios), "at least", 1)
 
 
 def _run_by(results: Results, *engines: str) -> Results:

@@ -21,6 +21,9 @@ public class FlinkPeer {
         settings.setString("table.exec.mini-batch.enabled", arguments[1]);
         settings.setString("table.exec.mini-batch.allow-latency", arguments[0] + " ms");
         settings.setString("table.exec.mini-batch.size", "20000");
+        if (Boolean.parseBoolean(arguments[1])) {
+            settings.setString("table.optimizer.agg-phase-strategy", "TWO_PHASE");
+        }
         TableEnvironment tables = TableEnvironment.create(settings);
         for (int i = 2; i < arguments.length; i++) {
             tables.executeSql(arguments[i]).await();

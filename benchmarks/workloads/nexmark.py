@@ -66,16 +66,75 @@ _QUERIES = {
           SPLIT_PART(url, '/', 4) AS dir1, SPLIT_PART(url, '/', 5) AS dir2, SPLIT_PART(url, '/', 6) AS dir3
         FROM bids""",
 }
+_BANDS = ("true", "price < 10000", "price >= 10000 AND price < 1000000", "price >= 1000000")
+_DAY, _MINUTE = "STRFTIME(ts, '%Y-%m-%d')", "STRFTIME(ts, '%H:%M')"
+_BID = "auction, bidder, price, channel, url, ts, extra"
+_IN_TIME = "FROM auctions AS a, bids AS b WHERE a.id = b.auction AND b.ts BETWEEN a.ts AND a.expires"
+
+
+def _counts(**counted: str) -> str:
+    """Each in all bids, and in three bands of prices."""
+    return ", ".join(
+        f"COUNT({what}){f' FILTER (WHERE {band})' * bool(number)} AS {name}_{number}"
+        for name, what in counted.items()
+        for number, band in enumerate(_BANDS)
+    )
+
+
+_STATISTICS = _counts(bids="*", bidders="DISTINCT bidder", auctions="DISTINCT auction")
+# Each with its key. Flink's AVG of integers is an integer, and it breaks ties at random, so those are spelled out.
+_UPDATING = {
+    4: (
+        "category",
+        f"""SELECT category, AVG(CAST(highest AS DOUBLE)) AS average
+        FROM (SELECT MAX(b.price) AS highest, a.category {_IN_TIME} GROUP BY a.id, a.category) GROUP BY category""",
+    ),
+    9: (
+        "id",
+        f"""SELECT id, item, description, initial_bid, reserve, ts, expires, seller, category, extra, auction, bidder,
+          price, bid_ts, bid_extra
+        FROM (SELECT a.*, b.auction, b.bidder, b.price, b.ts AS bid_ts, b.extra AS bid_extra,
+          ROW_NUMBER() OVER (PARTITION BY a.id ORDER BY b.price DESC, b.ts) AS place {_IN_TIME}) WHERE place <= 1""",
+    ),
+    15: ("bid_day", f"SELECT {_DAY} AS bid_day, {_STATISTICS} FROM bids GROUP BY {_DAY}"),
+    16: (
+        "channel, bid_day",
+        f"""SELECT channel, {_DAY} AS bid_day, MAX({_MINUTE}) AS last_minute, {_STATISTICS}
+        FROM bids GROUP BY channel, {_DAY}""",
+    ),
+    17: (
+        "auction, bid_day",
+        f"""SELECT auction, {_DAY} AS bid_day, {_counts(bids="*")}, MIN(price) AS lowest, MAX(price) AS highest,
+          AVG(CAST(price AS DOUBLE)) AS average, CAST(SUM(price) AS BIGINT) AS total
+        FROM bids GROUP BY auction, {_DAY}""",
+    ),
+    18: (
+        "auction, bidder",
+        f"""SELECT {_BID}
+        FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY bidder, auction ORDER BY ts DESC) AS place FROM bids)
+        WHERE place <= 1""",
+    ),
+    19: (
+        "auction, place",
+        """SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY auction ORDER BY price DESC, ts) AS place FROM bids)
+        WHERE place <= 10""",
+    ),
+}
 _EVENTS = Source("events", _COLUMNS, lambda: _ROWS)
 
 
 def _in_flink(query: str) -> str:
     for part in (4, 5, 6):
         query = query.replace(f"SPLIT_PART(url, '/', {part})", f"SPLIT_INDEX(url, '/', {part - 1})")
-    return query
+    return query.replace(_DAY, "DATE_FORMAT(ts, 'yyyy-MM-dd')").replace(_MINUTE, "DATE_FORMAT(ts, 'HH:mm')")
+
+
+def _workload(number: int, key: str | None, query: str) -> Workload:
+    counts, in_flink = (1_000_000, 250_000) if key else (2_000_000, 500_000), _VIEWS + _in_flink(query)
+    return Workload(f"q{number}", _EVENTS, _VIEWS + query, *counts, key, flink=in_flink, is_updating=bool(key))
 
 
 NEXMARK = [
-    Workload(f"q{number}", _EVENTS, _VIEWS + query, 2_000_000, 500_000, flink=_VIEWS + _in_flink(query))
-    for number, query in _QUERIES.items()
+    *(_workload(number, None, query) for number, query in _QUERIES.items()),
+    *(_workload(number, key, query) for number, (key, query) in _UPDATING.items()),
 ]

@@ -39,6 +39,8 @@ class Workload:
     # From an output row, the number of the record that it came from.
     number: str | None = None
     partitions: int = 12
+    # Whether its rows change as records come. Its key may then have several columns.
+    is_updating: bool = False
 
     @property
     def sources(self) -> list[Source]:
