@@ -29,8 +29,8 @@ from transform_core.syntax.source import Source
 Queries = dict[int, str]
 Database = duckdb.DuckDBPyConnection
 _SMALL_SCALE = 0.01
-# This one doesn't select the key of the suppliers that it lists. Their names will do.
-_DECLARED_KEYS = {20: "(PRIMARY KEY (s_name))"}
+# These don't select the key of the suppliers that they list, so none can be inferred.
+_DECLARED_KEYS = {2: "(PRIMARY KEY (p_partkey, s_name))", 20: "(PRIMARY KEY (s_name, s_address))"}
 
 
 def named(query: str) -> str:

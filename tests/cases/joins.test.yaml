@@ -87,29 +87,35 @@
   given: [{l: [{id: 1, kind: n, ref: "7"}, {id: 2, kind: t, ref: seven}]}, {r: [{id: 7}]}]
   expect: {o: [{id: 1, ref: 7}, {id: 2}]}
 
-- name: a join needs an equality
+- name: a join without an equality
   sql: CREATE STREAM s (k INT); CREATE STREAM o AS SELECT a.k FROM s a JOIN s b ON a.k = b.k OR a.k < b.k
-  refused: needs an equality
+  given:
+    - s: [{k: 1}, {k: 2}]
+  expect: {o: [{k: 1}, {k: 1}, {k: 2}]}
 
 - name: an outer join needs a keyed target
   sql: CREATE STREAM s (k INT); CREATE STREAM o AS SELECT a.k FROM s a RIGHT JOIN s b ON a.k = b.k
   refused: takes an unmatched row back
 
 - name: two joins
-  sql: CREATE STREAM s (k INT); CREATE STREAM o AS SELECT a.k FROM s a JOIN s b ON a.k = b.k JOIN s c ON a.k = c.k
-  refused: at most one join
+  sql: CREATE STREAM s (k INT); CREATE STREAM o AS SELECT a.k FROM s a JOIN s b ON a.k = b.k JOIN s c ON b.k + 1 = c.k
+  given:
+    - s: [{k: 1}, {k: 2}, {k: 2}]
+  expect: {o: [{k: 1}, {k: 1}]}
 
 - name: joined rows in a UNION with others
-  sql: CREATE STREAM s (k INT); CREATE STREAM o AS SELECT k FROM s a JOIN s b USING (k) UNION SELECT k FROM s
-  refused: can't mix joined rows
+  sql: CREATE STREAM s (k INT); CREATE STREAM o AS SELECT k FROM s a JOIN s b USING (k) UNION ALL SELECT -k FROM s
+  given:
+    - s: [{k: 1}, {k: 2}]
+  expect: {o: [{k: 1}, {k: 2}, {k: -1}, {k: -2}]}
 
 - name: an ASOF join isn't taken for an inner one
   sql: CREATE STREAM s (k INT, n INT); CREATE STREAM o AS SELECT a.k FROM s a ASOF JOIN s b ON a.k = b.k AND a.n > b.n
-  refused: ASOF
+  refused: o needs a key
 
 - name: an ANTI join isn't taken for an inner one
   sql: CREATE STREAM s (k INT); CREATE STREAM o AS SELECT a.k FROM s a ANTI JOIN s b ON a.k = b.k
-  refused: Use LEFT JOIN
+  refused: taken back when its match arrives
 
 - name: a side may hold untyped NULLs, empty arrays and intervals
   sql: |

@@ -63,7 +63,7 @@
   problems: 1
 
 - name: a keyed source needs a keyed target
-  sql: CREATE STREAM s (id INT PRIMARY KEY); CREATE STREAM o AS SELECT id FROM s
+  sql: CREATE STREAM s (id INT PRIMARY KEY, v INT); CREATE STREAM o AS SELECT v FROM s
   refused: o needs a key
 
 - name: a keyed source can't start at the latest record
@@ -88,28 +88,37 @@
 - name: "too narrow: one branch of a UNION"
   sql: |
     CREATE STREAM s (id INT PRIMARY KEY, n INT);
-    CREATE STREAM o (PRIMARY KEY (k)) AS SELECT id AS k FROM s UNION SELECT n FROM s
+    CREATE STREAM o (PRIMARY KEY (k)) AS SELECT id AS k, n FROM s UNION SELECT n, id FROM s
   refused: only in s.id
 
 - name: "too narrow: the one side of a join to many"
   sql: |
     CREATE STREAM teams (id INT PRIMARY KEY);
     CREATE STREAM players (id INT PRIMARY KEY, team INT);
-    CREATE STREAM o (PRIMARY KEY (id)) AS SELECT t.id FROM teams t JOIN players p ON p.team = t.id
+    CREATE STREAM o (PRIMARY KEY (id)) AS SELECT t.id, p.id AS player FROM teams t JOIN players p ON p.team = t.id
   refused: only in players.id
 
 - name: "too narrow: a joined key that is only partly equated"
   sql: |
     CREATE STREAM sales (id INT PRIMARY KEY, shop INT);
     CREATE STREAM tills (shop INT, till INT, PRIMARY KEY (shop, till));
-    CREATE STREAM o (PRIMARY KEY (id)) AS SELECT id FROM sales JOIN tills USING (shop)
+    CREATE STREAM o (PRIMARY KEY (id)) AS SELECT id, till FROM sales JOIN tills USING (shop)
   refused: only in tills.till
 
 - name: "too narrow: one side of a self-join"
   sql: |
     CREATE STREAM s (id INT PRIMARY KEY, boss INT);
-    CREATE STREAM o (PRIMARY KEY (id)) AS SELECT a.id FROM s a JOIN s b ON b.boss = a.id
+    CREATE STREAM o (PRIMARY KEY (id)) AS SELECT a.id, b.id AS report FROM s a JOIN s b ON b.boss = a.id
   refused: too narrow
+
+- name: "wide enough: all the columns, whose row stays while any source row gives it"
+  sql: |
+    CREATE STREAM s (id INT PRIMARY KEY, city VARCHAR);
+    CREATE STREAM o (PRIMARY KEY (city)) AS SELECT city FROM s
+  given:
+    - s: [{id: 1, city: Oslo}, {id: 2, city: Oslo}, {id: 3, city: Lima}]
+    - s: [{$delete: {id: 1}}, {$delete: {id: 3}}]
+  expect: {o: [{city: Oslo}]}
 
 - name: "wide enough: any expression of the key, the Kafka key, or an equated column"
   sql: |

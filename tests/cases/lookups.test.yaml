@@ -112,11 +112,16 @@
     CREATE STREAM x AS SELECT id FROM o JOIN codes USING (id)
   refused: Did you mean codes
 
-- name: no lookup follows a join that can take a pair back
+- name: a lookup follows a join that can take a pair back
   sql: |
     CREATE STREAM l (k INT PRIMARY KEY); CREATE STREAM r (k INT PRIMARY KEY); CREATE TABLE c (k INT PRIMARY KEY);
     CREATE STREAM x (PRIMARY KEY (k)) AS SELECT l.k FROM l JOIN r ON l.k = r.k JOIN c ON c.k = l.k
-  refused: before the join
+  given:
+    - c: [{k: 1}, {k: 2}]
+    - l: [{k: 1}, {k: 2}, {k: 3}]
+    - r: [{k: 1}, {k: 2}, {k: 3}]
+    - r: [{$delete: {k: 2}}]
+  expect: {x: [{k: 1}]}
 
 - name: a cycle through a table and a lookup
   sql: |

@@ -26,41 +26,11 @@
     INSERT INTO o (x) SELECT t FROM s
   refused: "CAST(… AS INT)"
 
-- name: DISTINCT
-  sql: |
-    CREATE STREAM s (k INT, t VARCHAR);
-    CREATE STREAM o AS SELECT DISTINCT k FROM s
-  refused: "batch"
-
-- name: ORDER BY
-  sql: |
-    CREATE STREAM s (k INT, t VARCHAR);
-    CREATE STREAM o AS SELECT k FROM s ORDER BY k
-  refused: "batch"
-
-- name: LIMIT
-  sql: |
-    CREATE STREAM s (k INT, t VARCHAR);
-    CREATE STREAM o AS SELECT k FROM s LIMIT 1
-  refused: "batch"
-
-- name: a window
+- name: a window over a log, whose rows have no key
   sql: |
     CREATE STREAM s (k INT, t VARCHAR);
     CREATE STREAM o AS SELECT LAG(k) OVER () AS v FROM s
-  refused: "batch"
-
-- name: an aggregate
-  sql: |
-    CREATE STREAM s (k INT, t VARCHAR);
-    CREATE STREAM o AS SELECT SUM(k) AS v FROM s
-  refused: "batch"
-
-- name: EXCEPT
-  sql: |
-    CREATE STREAM s (k INT, t VARCHAR);
-    CREATE STREAM o AS SELECT k FROM s EXCEPT SELECT k FROM s
-  refused: "batch"
+  refused: "o needs a key"
 
 - name: a random value
   sql: |
@@ -73,12 +43,6 @@
     CREATE STREAM s (k INT, t VARCHAR);
     CREATE STREAM o AS SELECT * FROM read_csv('rows.csv')
   refused: "no files"
-
-- name: a subquery in an expression
-  sql: |
-    CREATE STREAM s (k INT, t VARCHAR);
-    CREATE STREAM o AS SELECT k FROM s WHERE k IN (SELECT k FROM s)
-  refused: "only stand in FROM"
 
 - name: text compared with a number
   sql: |

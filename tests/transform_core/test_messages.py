@@ -12,12 +12,6 @@ REFUSALS = {
         "    ^^^^^",
         "Did you mean price?",
     ],
-    "SELECT id FROM s\nGROUP BY id": [
-        "o.sql:3:1: a streaming transform handles one record at a time, so it can't GROUP BY.",
-        "    GROUP BY id",
-        "    ^^^^^^^^",
-        "That is a job for a batch transform, or for a SELECT in `weir query`.",
-    ],
     "SELECT 1 + UPPER(id) AS v FROM s": [
         "o.sql:2:12: UPPER can't take (INT).",
         "    SELECT 1 + UPPER(id) AS v FROM s",

@@ -35,7 +35,9 @@ def check_keys(transform: Transform, plan: Relation, statement: Statement) -> No
     if reason and not target.is_keyed:
         cause = f"{target.name} needs a key to follow its rows, which can change: {reason}."
         raise source.refuse(statement.name, cause, _how_to_get_a_key(transform, plan, statement))
-    if reason and (missing := missing_from_key(plan, key_slots(target, plan.slots))):
+    key = key_slots(target, plan.slots)
+    # Rows that share a key of all their columns are equal, and so are one row.
+    if reason and set(key) != set(plan.slots) and (missing := missing_from_key(plan, key)):
         names = ", ".join(_names(plan, missing))
         cause = f"the key of {target.name} is too narrow: rows that differ only in {names} would share it."
         way_out = "Add that to the key, as a column or inside COMPOSITE_KEY(…)."

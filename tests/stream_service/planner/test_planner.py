@@ -8,17 +8,12 @@ from stream_service.planner.planner import plan_transform
 from stream_service.query.operator_tree import operator_tree
 from tests.support.histories import RIGS, History, contents, declare, reasons, running, seeds
 from tests.support.running import project_of
-from transform_core.plan import compile as compiler
-from transform_core.plan.relations import joins_in
 
 KINDS = ["INNER", "LEFT", "RIGHT", "FULL"]
 
 
 @pytest.mark.parametrize("seed", seeds(12))
-def test_a_joins_output_feeds_another(seed, monkeypatch):
-    # The compiler doesn't let users write this yet, nor can it check such a statement's key.
-    monkeypatch.setattr(compiler, "_only_join", lambda plan, _: joins_in(plan)[0])
-    monkeypatch.setattr(compiler, "check_keys", lambda *_: None)
+def test_a_joins_output_feeds_another(seed):
     random = Random(seed)
     ids = ", ".join(f"COALESCE({side}.id, -1) AS {side}_id" for side in "abc")
     first, second = KINDS[seed % 4], random.choice(KINDS)

@@ -20,7 +20,7 @@ sql: |
 given:
   - s: [{k: 1, ts: 2021-01-01T00:00:00Z}]
   - """
-GROUPED = "sql: CREATE STREAM zebra (k INT); CREATE STREAM o AS SELECT k FROM zebra GROUP BY k\nrefused: "
+RANDOM = "sql: CREATE STREAM zebra (k INT); CREATE STREAM o AS SELECT UUID() AS k FROM zebra\nrefused: "
 TWO_FAULTS = "sql: CREATE STREAM zebra (k INT, k INT); CREATE STREAM s (k INT, PRIMARY KEY (yak))\nrefused: "
 
 
@@ -42,9 +42,8 @@ TWO_FAULTS = "sql: CREATE STREAM zebra (k INT, k INT); CREATE STREAM s (k INT, P
         (TIMED + "advance: 31 minutes\n  - advance: 31 minutes\n  - expect: {o: [{k: 1}]}", ""),
         (TIMED + "advance: 2021-01-01T01:01:01Z\n  - expect: {o: [{k: 1}]}", ""),
         (TIMED + "advance: soon\n  - expect: {o: []}", "a duration or a timestamp"),
-        (GROUPED + "one record at a time", ""),
-        (GROUPED + "batch", ""),
-        (GROUPED + "zebra", "doesn't mention zebra"),
+        (RANDOM + "replay", ""),
+        (RANDOM + "zebra", "doesn't mention zebra"),
         (TWO_FAULTS + "yak", ""),
         (TWO_FAULTS + "zebra", "doesn't mention zebra"),
     ],

@@ -159,7 +159,7 @@ def test_a_limit_among_ties_goes_by_the_rows_values(tables):
         ("SELECT b + 1 a, x b FROM t LIMIT 1", "no column b"),
         ("SELECT SUM(g) s FROM t", "takes numbers"),
         ("SELECT COUNT(DISTINCT *) n FROM t", "can't stand here"),
-        *((f"SELECT {call} a FROM t", "each run") for call in ("ANY_VALUE(x)", "FIRST(x)", "ARG_MAX(x, y)")),
+        ("SELECT FIRST(x) a FROM t", "each run"),
         ("SELECT RANK() r FROM t", "needs a window"),
         ("SELECT NTILE(0) OVER () r FROM t", "too small"),
         ("SELECT SUM(x) OVER a s FROM t WINDOW a AS (b), b AS (a)", "builds on itself"),
@@ -170,7 +170,6 @@ def test_a_limit_among_ties_goes_by_the_rows_values(tables):
         ("SELECT id FROM t JOIN u", "no condition"),
         ("SELECT id FROM t RIGHT ANTI JOIN u ON id = k", "Swap the sides"),
         ("SELECT v FROM t a, t b RIGHT JOIN u ON b.id = k", "after a comma"),
-        ("SELECT id FROM t WHERE id IN (SELECT k FROM u)", "only stand in FROM"),
     ],
 )
 def test_refusals(tables, query, words):

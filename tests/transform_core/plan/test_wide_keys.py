@@ -82,7 +82,7 @@ def test_on_a_stream_a_condition_that_many_keys_meet_fixes_none():
 )
 def test_a_stream_key_must_mention_each_source_key_or_be_joined_to_it(query, missing):
     sources = [f"CREATE STREAM {name} (id VARCHAR PRIMARY KEY, x VARCHAR)" for name in "ab"]
-    statements = (*sources, f"CREATE STREAM o (PRIMARY KEY (k)) AS {query}")
+    statements = (*sources, f"CREATE STREAM o (PRIMARY KEY (k)) AS SELECT k, NOW() AS seen FROM ({query})")
     if missing:
         with pytest.raises(Refused, match=f"differ only in {missing} would"):
             project_of(*statements)
