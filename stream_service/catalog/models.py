@@ -105,6 +105,8 @@ class Deployment(Frozen):
     partitions: dict[str, int]
     # The channels whose partitions have state.
     stateful: tuple[str, ...] = ()
+    # Those whose operators give rows before any record, as a total does.
+    self_starting: tuple[str, ...] = ()
     # By id.
     operators: dict[str, StoredOperator] = Field(default_factory=dict)
     state_format: int = FORMAT_VERSION
@@ -217,12 +219,18 @@ class Layout(TypedDict):
 
     partitions: dict[str, int]
     stateful: tuple[str, ...]
+    self_starting: tuple[str, ...]
     operators: dict[str, StoredOperator]
 
 
 def layout_of(plan: Plan, partitions: Mapping[str, int]) -> Layout:
     """Given each stream's partition count, by id."""
-    return Layout(partitions=plan.partitions(partitions), stateful=plan.stateful, operators=operators_of(plan))
+    return Layout(
+        partitions=plan.partitions(partitions),
+        stateful=plan.stateful,
+        self_starting=plan.self_starting,
+        operators=operators_of(plan),
+    )
 
 
 def operators_of(plan: Plan) -> dict[str, StoredOperator]:

@@ -62,6 +62,8 @@ class ExchangeNode(Node):
     route: Callable[[Changes], pa.Array]
     # Whether all rows must meet, in one partition.
     is_single: bool = False
+    # Whether the operator after it gives rows before any come.
+    is_self_starting: bool = False
 
 
 # For a problem record: some columns, by their places in a row.
@@ -122,6 +124,10 @@ class Plan:
     def stateful(self) -> tuple[str, ...]:
         """The channels whose partitions have state."""
         return tuple(dict.fromkeys(node.channel for node in self.nodes if node.id in self.schemas))
+
+    @property
+    def self_starting(self) -> tuple[str, ...]:
+        return tuple(node.id for node in self.exchanges if node.is_self_starting)
 
     def partitions(self, of_streams: Mapping[str, int]) -> dict[str, int]:
         """Each channel's partition count, given each stream's by id. A channel comes after those that feed it."""

@@ -123,7 +123,8 @@ def _grouped(own_id: str, programs: GroupPrograms) -> Stateful:
     )
 
     def node(inputs: tuple[Node, ...]) -> OperatorNode:
-        exchange = ExchangeNode(exchange_channel(own_id), f"by {keys}", inputs, groups_of, not programs.keys)
+        is_total = operator is Aggregate and not programs.keys
+        exchange = ExchangeNode(exchange_channel(own_id), f"by {keys}", inputs, groups_of, not programs.keys, is_total)
         return OperatorNode(own_id, summary, (exchange,), partial(operator, programs, retracts), schema, shown)
 
     return Stateful(own_id, [rows.pack], node)
@@ -132,7 +133,9 @@ def _grouped(own_id: str, programs: GroupPrograms) -> Stateful:
 def _constant(own_id: str, programs: ConstantPrograms) -> Stateful:
     def node(inputs: tuple[Node, ...]) -> OperatorNode:
         # Nothing passes this. It gives the operator a partition, which one shard has.
-        exchange = ExchangeNode(exchange_channel(own_id), "one partition", inputs, attrgetter("keys"), is_single=True)
+        exchange = ExchangeNode(
+            exchange_channel(own_id), "one partition", inputs, attrgetter("keys"), is_single=True, is_self_starting=True
+        )
         shown, build = ShownRow(_shown(programs.step.slots, programs.step.slots)), partial(Constant, programs)
         return OperatorNode(own_id, "give the listed rows", (exchange,), build, "whether they were given", shown)
 

@@ -55,7 +55,11 @@ async def tasks_of(cluster: Cluster, deployment: Deployment) -> list[Task]:
 
 def start_of(deployment: Deployment, task: Task) -> Position:
     rebuilding = deployment.rebuilds and task.channel in (MATERIALIZE, OLD_MATERIALIZE)
-    return Position(offset=deployment.starts.get(task.name, 0), rebuilding=rebuilding)
+    return Position(
+        offset=deployment.starts.get(task.name, 0),
+        rebuilding=rebuilding,
+        unfinished=task.channel in deployment.self_starting,
+    )
 
 
 async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> AsyncIterator[float]:

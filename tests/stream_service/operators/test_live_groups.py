@@ -60,7 +60,7 @@ async def test_a_rebuild_writes_only_the_groups_that_differ(weir):
         ({"account": "y"}, {"account": "y", "n": 5})
     ]
     assert len(await log_of(weir, "o")) == len(before) + 1
-    assert any("MAX for each group by account" in line for line in await fact(weir, "o", "operators"))
+    assert any("MAX for each group by account" in line for line in await fact(weir, "o", "plan"))
 
 
 async def test_a_preview_and_lineage_see_through_a_subquery(weir):
