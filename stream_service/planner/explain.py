@@ -9,9 +9,12 @@ from sqlglot import exp
 from stream_service.planner.channels import MATERIALIZE
 from stream_service.planner.plan import Plan
 from stream_service.planner.stateful import stateful_steps
+from transform_core.expressions.expression import reads_now
+from transform_core.plan.check_keys import keys_are_unique
 from transform_core.plan.compile import statement_of
 from transform_core.plan.derive_changes import is_updating
-from transform_core.plan.relations import Aggregate, Join, Relation, Scan, TopN, in_order
+from transform_core.plan.prune_columns import evaluated
+from transform_core.plan.relations import Aggregate, Join, OverWindow, Relation, Scan, TopN, in_order
 from transform_core.sql.group_programs import GroupPrograms
 from transform_core.sql.join_programs import JoinPrograms
 from transform_core.sql.stages import stages_of
@@ -26,6 +29,11 @@ def explain(plan: Plan) -> list[str]:
     if query and any(union.args.get("distinct") for union in query.find_all(exp.Union)):
         scope = "only the rows of one record" if compiled.is_union_per_record else "all rows, as SQL's does"
         lines.append(f"its UNION compares {scope}")
+    steps = in_order([compiled.plan])
+    if any(isinstance(step, Aggregate | OverWindow) for step in steps) and any(
+        reads_now(evaluated(step, step.slots)) for step in steps
+    ):
+        lines.append("its NOW() is a record's timestamp, so no row changes as time passes")
     return lines
 
 
@@ -33,6 +41,10 @@ def _kept(plan: Plan) -> Iterator[str]:
     transform, stages = plan.compiled.transform, stages_of(plan.compiled.plan)
     if transform.target.is_key_inferred:
         yield f"the key of {transform.target.name} is inferred: {transform.target.key_text}"
+    elif len(transform.target.key) == len(transform.target.columns) and not keys_are_unique(
+        transform, plan.compiled.plan
+    ):
+        yield f"equal rows are one row in {transform.target.name}, as its key has all its columns"
     for source in (source for source in transform.sources if source.is_keyed):
         yield f"it keeps what each current row of {source.name} gave, which is bounded by that stream's keys"
     for step, stateful in stateful_steps(stages, transform.sources).items():

@@ -125,3 +125,27 @@
     CREATE STREAM o AS SELECT g, ARG_MAX(t, rank) AS best, MODE(t) AS usual, ANY_VALUE(t) AS one FROM s GROUP BY g
   given: [{s: [{g: 1, rank: 1, t: b}, {g: 2, rank: 1, t: a}]}, {s: [{g: 1, rank: 1, t: a}, {g: 2, rank: 1, t: b}]}]
   expect: {o: [{g: 1, best: a, usual: a, one: a}, {g: 2, best: a, usual: a, one: a}]}
+
+- name: NOW() in a join's WHERE is the pair's time, wherever the filter goes
+  sql: |
+    CREATE STREAM a (k INT, due TIMESTAMP); CREATE STREAM b (k INT);
+    CREATE STREAM o AS SELECT k FROM a JOIN b USING (k) WHERE due < NOW() - INTERVAL 1 SECOND
+  given:
+    - a: [{k: 1, due: 2100-01-01T00:00:00Z}]
+    - advance: 2100-01-02T00:00:00Z
+    - b: [{k: 1}]
+  expect: {o: [{k: 1}]}
+
+- name: a list of rows after IN has SQL's rule for NULL
+  sql: CREATE STREAM s (a INT, b VARCHAR); CREATE STREAM o AS SELECT a, (a, b) IN ((1, 'x'), (2, 'y')) AS found FROM s
+  given:
+    - s: [{a: 1, b: x}, {a: 2, b: x}, {a: 2}, {a: 3}]
+  expect: {o: [{a: 1, found: true}, {a: 2, found: false}, {a: 2, found: null}, {a: 3, found: false}]}
+
+- name: a constant tells the branches of a UNION ALL apart
+  sql: |
+    CREATE STREAM s (id INT PRIMARY KEY, a INT, b INT);
+    CREATE STREAM o AS SELECT 'a' AS of, a AS v, COUNT(*) AS n FROM s GROUP BY a UNION ALL SELECT 'b', b, COUNT(*) FROM s GROUP BY b
+  given:
+    - s: [{id: 1, a: 1, b: 1}, {id: 2, a: 1, b: 2}, {id: 2, a: 1, b: 1}]
+  expect: {o: [{of: a, v: 1, n: 2}, {of: b, v: 1, n: 2}]}

@@ -36,6 +36,10 @@ def check_keys(transform: Transform, plan: Relation, statement: Statement) -> No
         cause = f"{target.name} needs a key to follow its rows, which can change: {reason}."
         raise source.refuse(statement.name, cause, _how_to_get_a_key(transform, plan, statement))
     key = key_slots(target, plan.slots)
+    if not target.is_key_inferred and (rolled_up := [slot.name for slot in key if _is_null_in_totals(plan, slot)]):
+        cause = f"{rolled_up[0]} is NULL in the rows of totals, and a declared key can't hold NULL."
+        way_out = "Give it a value there, as with COALESCE(x, 'all')" + ", or declare no key" * (not transform.table)
+        raise source.refuse(statement.key[0] if statement.key else statement.name, cause, way_out + ".")
     # Rows that share a key of all their columns are equal, and so are one row.
     if reason and set(key) != set(plan.slots) and (missing := missing_from_key(plan, key)):
         names = ", ".join(_names(plan, missing))
@@ -44,16 +48,30 @@ def check_keys(transform: Transform, plan: Relation, statement: Statement) -> No
         raise source.refuse(statement.key[0] if statement.key else statement.name, cause, way_out)
 
 
+def _is_null_in_totals(rows: Relation, slot: Slot | None) -> bool:
+    while isinstance(rows, Project) and slot:
+        slot, rows = rows.values[rows.slots.index(slot)].slot, rows.inputs[0]
+    if not (isinstance(rows, GroupingSets) and slot in rows.key):
+        return False
+    place = rows.slots.index(slot)
+    values = (branch.values[place] for branch in rows.inputs if isinstance(branch, Project))
+    return any(not value.reads and value.literal is None for value in values)
+
+
 def _how_to_get_a_key(transform: Transform, plan: Relation, statement: Statement) -> str:
     key = infer_key(plan)
     columns = ", ".join(slot.name for slot in key) if key else "…"
     declared = f"CREATE {'TABLE' if transform.table else 'STREAM'} {transform.target.name} (PRIMARY KEY ({columns}))"
     ways = [f"Give it one: {declared}."]
-    if key is None and (missing := missing_from_key(plan, plan.slots)):
+    if key == [] and transform.table:
+        ways = [f"Select a constant for its one row, such as 1 AS id, and declare that: {declared}."]
+    elif key is None and (missing := missing_from_key(plan, plan.slots)):
         becomes = ", which then becomes the key" if statement.verb == "STREAM" else ", and declare a key with that"
-        ways = [f"Select {', '.join(_names(plan, missing))}{becomes}.", f"Or declare one: {declared}."]
+        ways = [f"Select {', '.join(_names(plan, missing))} unchanged{becomes}.", f"Or declare one: {declared}."]
     elif key is None and any(isinstance(step, TopN) for step in in_order([plan])):
         ways.append("Or select a ROW_NUMBER() with its partition, which then becomes the key.")
+    elif key is None and any(all(join.keeps_unmatched) for join in joins_in(plan)):
+        ways.append("None is inferred, as each side of a FULL JOIN can give an unmatched row whose key is NULL.")
     if any(any(join.keeps_unmatched) for join in joins_in(plan)) and not any(s.is_keyed for s in transform.sources):
         ways.append("Or, for a join, bound time in ON, and declare time_column and max_lateness on both streams.")
     return " ".join(ways)
@@ -65,9 +83,8 @@ def keys_cannot_collide(transform: Transform, plan: Relation) -> bool:
 
 
 def keys_are_unique(transform: Transform, plan: Relation) -> bool:
-    """Whether no two rows of the result have the same key at one time. A full join's two unmatched NULLs could."""
-    has_full_join = any(all(join.keeps_unmatched) for join in joins_in(plan))
-    return not has_full_join and is_unique(plan, list(map(read, key_slots(transform.target, plan.slots))))
+    """Whether no two rows of the result have the same key at one time."""
+    return is_unique(plan, list(map(read, key_slots(transform.target, plan.slots))))
 
 
 def key_fixes_group(transform: Transform, plan: Relation, step: Relation, group: Sequence[Expr]) -> bool:

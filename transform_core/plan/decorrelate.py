@@ -50,10 +50,10 @@ def outer_slots(subquery: Relation, among: Collection[Slot]) -> list[Slot]:
 
 
 def semi_join(
-    outer: Relation, subquery: Relation, conditions: Sequence[Expr], anti: bool, new_slot: NewSlot
+    outer: Relation, domain: Relation, subquery: Relation, conditions: Sequence[Expr], anti: bool, new_slot: NewSlot
 ) -> Relation:
     """The outer rows for which the subquery has a row that meets the conditions or, if `anti`, has none."""
-    decorrelation = _Decorrelation(outer, subquery, new_slot)
+    decorrelation = _Decorrelation(domain, subquery, new_slot)
     on_copies: Keys = ()
     if lifted := decorrelation.lift(subquery):
         rows, terms, values = lifted
@@ -165,7 +165,7 @@ class _Decorrelation:
             case Project():
                 return Project((*step.slots, *copies.values()), (rows,), (*map(change, step.values), *by))
             case Unnest():
-                return Unnest(slots, (rows,), tuple(map(change, step.arrays)), step.keeps_empty)
+                return replace(step, slots=slots, inputs=(rows,), arrays=tuple(map(change, step.arrays)))
             case OverWindow():
                 calls = tuple(_partitioned(call.mapped(change), by) for call in step.calls)
                 return OverWindow(slots, (rows,), calls, step.ties)

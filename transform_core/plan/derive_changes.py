@@ -11,6 +11,7 @@ from transform_core.plan.relations import (
     Relation,
     Scan,
     SemiJoin,
+    TableScan,
     Union,
     in_order,
     key_slots,
@@ -32,9 +33,9 @@ def _own_reason(step: Relation) -> str | None:
         case Scan(stream=stream) if stream.is_keyed:
             return f"{stream.name} has a key, so its rows can change or go"
         case Aggregate() if step.calls:
-            return "an aggregate changes with each record of its group"
+            return "an aggregate or a set operation changes with each record of its group"
         case OverWindow():
-            return "a rank or a window's value changes as other rows come"
+            return "a rank, a LIMIT or a window function changes as other rows come"
         case SemiJoin(anti=True):
             return "a row that has no match is taken back when its match arrives"
         case Join() if any(step.keeps_unmatched) and not step.window:
@@ -48,9 +49,10 @@ def never_null(plan: Relation) -> set[Slot]:
     for step in in_order([plan]):
         known = set().union(*(found[inner] for inner in step.inputs))
         match step:
-            case Scan(stream=stream):
-                known = {slot for slot, column in zip(step.slots, stream.columns, strict=False) if column.not_null}
-                known.update(() if stream.takes_null_keys else key_slots(stream, step.slots))
+            case Scan(stream=source) | TableScan(table=source):
+                known = {slot for slot, column in zip(step.slots, source.columns, strict=False) if column.not_null}
+                is_nullable = isinstance(step, Scan) and step.stream.takes_null_keys
+                known.update(() if is_nullable else key_slots(source, step.slots))
             case Project() | Aggregate():
                 values = step.values if isinstance(step, Project) else step.keys
                 known = {slot for slot, value in zip(step.slots, values, strict=False) if _is_present(value, known)}

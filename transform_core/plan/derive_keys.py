@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count, islice
 
 from transform_core import limits
+from transform_core.expressions.conditions import NullSafe
 from transform_core.expressions.expression import Expr, Slot
+from transform_core.plan.derive_changes import never_null
 from transform_core.plan.relations import (
     Aggregate,
     AsOfJoin,
@@ -82,6 +84,8 @@ def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rul
                     rules.extend([([(use, slot)], [(inner_use, slot)]), ([(inner_use, slot)], [(use, slot)])])
             identities[step] = found[use, step] = dict.fromkeys(_of(use, _identity(step, identities)))
             own = [*_rules(step, identities[step], loosely)]
+            own += _tags(step) if type(step) is Union and keeps_uses_apart else ()
+            own += _tells_unmatched_apart(step) if isinstance(step, Join) and _is_full_join(step) else ()
             own += _mentions(step, identities[step], incidental) if loosely else ()
             rules.extend((_of(use, needs), _of(use, gives)) for needs, gives in own)
             if isinstance(step, Aggregate) and loosely and keeps_uses_apart:
@@ -122,7 +126,38 @@ def _identity(step: Relation, identities: dict[Relation, dict[Fact, None]]) -> l
             return [step]
     inputs = step.inputs[:1] if isinstance(step, SemiJoin | AsOfJoin) else step.inputs
     multiplies = isinstance(step, Union | Unnest) or (isinstance(step, Lookup) and not step.finds_one_row)
-    return [*(fact for inner in inputs for fact in identities[inner]), *[step] * multiplies]
+    return [*(fact for inner in inputs for fact in identities[inner]), *[step] * (multiplies or _is_full_join(step))]
+
+
+def _is_full_join(step: Relation) -> bool:
+    return isinstance(step, Join) and all(step.keeps_unmatched)
+
+
+def _tells_unmatched_apart(join: Join) -> Iterator[Rule]:
+    """A full join's unmatched row whose key is NULL can look like the other side's."""
+    yield from (([slot], [join]) for side in join.inputs for slot in never_null(side))
+    if join.condition is None and join.keys and all(isinstance(ours, NullSafe) for ours, _ in join.keys):
+        yield [slot for pair in join.keys for value in pair for slot in value.reads], [join]
+
+
+def _tags(union: Union) -> Iterator[Rule]:
+    """Columns that have other constants in each branch say which a row came from, and so what its columns are there."""
+    columns = zip(union.slots, *(inner.slots for inner in union.inputs), strict=True)
+    constants = {slot: tuple(map(_literal, union.inputs, own)) for slot, *own in columns}
+    tags = {slot: own for slot, own in constants.items() if None not in own}
+    for each in [*([slot] for slot in tags), list(tags)]:
+        if len(set(zip(*map(tags.__getitem__, each), strict=True))) == len(union.inputs):
+            yield each, [union]
+            yield from (([*each, slot], [i.slots[n] for i in union.inputs]) for n, slot in enumerate(union.slots))
+
+
+def _literal(rows: Relation, slot: Slot) -> str | int | None:
+    while isinstance(rows, Project):
+        value, rows = rows.values[rows.slots.index(slot)], rows.inputs[0]
+        if value.slot is None or value.slot not in rows.slots:
+            return value.literal
+        slot = value.slot
+    return None
 
 
 def _rules(step: Relation, identity: Collection[Fact], loosely: bool) -> Iterator[Rule]:
@@ -142,6 +177,9 @@ def _rules(step: Relation, identity: Collection[Fact], loosely: bool) -> Iterato
                     yield one.reads, recoverable(other)
         case Unnest():
             yield step.slots[-1:], [step]
+            yield from (([slot], [step]) for slot in step.unique)
+        case Materialized():
+            yield from (([slot], [step]) for slot in step.unique)
         case OverWindow():
             for slot, call in zip(step.slots[-len(step.calls) :], step.calls, strict=True):
                 if call.numbers_within is not None:
@@ -151,6 +189,12 @@ def _rules(step: Relation, identity: Collection[Fact], loosely: bool) -> Iterato
             yield step.slots, identity
         case Limit() if step.count == 1:
             yield (), identity
+
+
+def all_differ(values: Sequence[Expr]) -> bool:
+    """Whether they are written out, and no two are equal."""
+    literals = {value.literal for value in values}
+    return bool(values) and None not in literals and len(literals) == len(values)
 
 
 def _may_be_absent(step: Filter | Join | Lookup) -> set[Slot]:

@@ -9,7 +9,9 @@ from transform_core import types
 from transform_core.expressions.casts import cast
 from transform_core.expressions.conditions import comparable, compare
 from transform_core.expressions.expression import NULL, TRUE, Expr, Slot, apply, read
+from transform_core.expressions.rewrite import substitute
 from transform_core.plan.building import NewSlot, all_or_none, extended, first_rows, only, plain_call, where
+from transform_core.plan.derive_keys import is_unique
 from transform_core.plan.find_top_n import find_top_n
 from transform_core.plan.prune_columns import live_calls, prune_columns
 from transform_core.plan.relations import (
@@ -25,6 +27,7 @@ from transform_core.plan.relations import (
     Unnest,
     transformed,
 )
+from transform_core.types import Kind
 
 # How many copies of a row there are, from how many each side has.
 _COPIES = {
@@ -63,6 +66,8 @@ def _lowered(is_union_per_record: bool, new_slot: NewSlot, step: Relation) -> Re
         case Limit():
             places = step.offset + 1, None if step.count is None else step.offset + step.count
             return first_rows(step.inputs[0], (), step.order.order, step.ties, places, new_slot)
+        case SemiJoin(condition=None):
+            return _on_bytes(_with_distinct_right(step, new_slot))
         case Join():
             return _on_bytes(step)
     return step
@@ -93,6 +98,19 @@ def _counted(step: SetOperation, new_slot: NewSlot) -> Relation:
         numbers = apply(f"range({copies})", list(map(read, results)), types.array(types.BIGINT))
         rows = Unnest((*rows.slots, new_slot("", types.BIGINT), new_slot("", types.BIGINT)), (rows,), (numbers,), False)
     return only(rows, step.slots)
+
+
+def _with_distinct_right(join: SemiJoin, new_slot: NewSlot) -> SemiJoin:
+    """Then a left row meets one right row, however many have its key."""
+    left, right = join.inputs
+    old = list(dict.fromkeys(slot for _, theirs in join.keys for slot in theirs.reads))
+    if is_unique(right, list(map(read, old))) or any(slot.type.holds(Kind.INTERVAL) for slot in old):
+        return join
+    values = list(map(read, old)) or [TRUE]
+    slots = tuple(new_slot(value.slot.name if value.slot else "", value.type) for value in values)
+    new = dict(zip(old, map(read, slots), strict=False))
+    keys = tuple((ours, substitute(theirs, new)) for ours, theirs in join.keys)
+    return replace(join, inputs=(left, Aggregate(slots, (right,), tuple(values), ())), keys=keys)
 
 
 def _on_bytes(join: Join) -> Join:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from transform_core.expressions.conditions import Comparison, NullSafe, Or, compare, conjuncts, null_safe
-from transform_core.expressions.expression import Expr
+from transform_core.expressions.expression import Expr, reads_now
 from transform_core.plan.building import joined
 from transform_core.plan.derive_keys import is_unique
 from transform_core.plan.push_filters import OnJoin, Term, can_fail, open_inputs, push_filters, reads_only, with_inputs
@@ -113,7 +113,7 @@ def _as_key(condition: Expr, left: Relation, right: Relation) -> tuple[Expr, Exp
     pairs = condition.equates if condition.truth is None else ()
     if isinstance(condition, Comparison) and condition.operator == _NULL_SAFE:
         pairs = ((null_safe(condition.operands[0]), null_safe(condition.operands[1])),)
-    for pair in pairs:
+    for pair in () if reads_now([condition]) else pairs:
         for ours, theirs in (pair, pair[::-1]):
             if ours.reads and theirs.reads and reads_only(ours, left) and reads_only(theirs, right):
                 return ours, theirs

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from transform_core import types
-from transform_core.expressions.expression import Expr, Slot, as_test, splice, tried
+from transform_core.expressions.expression import Expr, Slot, as_test, reads_now, splice, tried
 from transform_core.plan.relations import Filter, Join, Relation, SemiJoin, Unnest
 
 # A condition, and its text.
@@ -23,7 +23,8 @@ def push_filters(
     rows: Relation, slots: tuple[Slot, ...], early: Sequence[Expr], terms: Sequence[Term], on_join: OnJoin
 ) -> Relation:
     """Every term is asked of the joined rows. The early ones also thin out what is joined."""
-    for condition in early:
+    # NOW() is the time of a pair's later record, which neither side knows alone.
+    for condition in (each for each in early if not reads_now([each])):
         if condition.reads and any(reads_only(condition, inner) for inner in _joined_in(rows)):
             rows = _pushed(rows, _unless_false(condition), on_join)
     for condition, text in terms:

@@ -55,6 +55,8 @@ class Unnest(Relation):
 
     arrays: tuple[Expr, ...]
     keeps_empty: bool
+    # The elements that differ among one input row's.
+    unique: tuple[Slot, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,6 +208,8 @@ class Materialized(Relation):
     """Rows that are written out, or that a run has already computed: a query with its slots' ids for names."""
 
     sql: str
+    # Each of these alone tells its rows apart.
+    unique: tuple[Slot, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

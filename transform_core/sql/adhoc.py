@@ -63,6 +63,7 @@ def _parse(sql: str) -> exp.Query:
         found = next(iter(getattr(error, "errors", [])), None)
         place = f" at line {found['line']}, near {found['highlight']!r}" if found else ""
         raise Refused(f"the query has a syntax error{place}.") from None
+    trees = [exp.select("*").from_(exp.Subquery(this=tree)) if isinstance(tree, exp.Pivot) else tree for tree in trees]
     if len(trees) != 1 or not isinstance(trees[0], exp.Query):
         raise Refused(
             "a query is a stream's or table's name, or one SELECT.", "Use `weir deploy` for other statements."

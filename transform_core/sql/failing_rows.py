@@ -113,7 +113,9 @@ def reason_sql(value: Expr, name: str) -> str:
     causes = ", or ".join(dict.fromkeys(failure.cause for failure in value.failures))
     what = f"{part} failed" if part else f"{name or 'an expression'} can't be computed"
     pieces = [quote_text(f"{what}: {causes}")]
-    for index, slot in enumerate(value.reads[:_SHOWN_COLUMNS]):
+    # What stands for a subquery has no name.
+    shown = [slot for slot in value.reads if slot.name][:_SHOWN_COLUMNS]
+    for index, slot in enumerate(shown):
         pieces.append(quote_text(f"{', ' if index else ' ('}{slot.name} = "))
         pieces.append(f"coalesce(left(TRY(CAST({slot.id} AS VARCHAR)), {_SHOWN_VALUE}), 'NULL')")
-    return f"concat({', '.join(pieces)}, '{')' if value.reads else ''}')"
+    return f"concat({', '.join(pieces)}, '{')' if shown else ''}')"

@@ -76,6 +76,14 @@ _WAYS_OUT: dict[type[exp.Expr], str] = {
     exp.Comprehension: "Use LIST_TRANSFORM and LIST_FILTER.",
     exp.Placeholder: "A streaming transform has no variables: write the value.",
 }
+# By sqlglot's name for an argument: what was written, and the way out.
+_SPELLINGS = {
+    "version": ("FOR SYSTEM_TIME", "Use ASOF JOIN for the row in force at a time, or a lookup for the current one."),
+    "rollup": ("WITH ROLLUP", "Write GROUP BY ROLLUP (a, b)."),
+    "cube": ("WITH CUBE", "Write GROUP BY CUBE (a, b)."),
+    "with_ties": ("WITH TIES", "Write QUALIFY RANK() OVER (ORDER BY …) <= n."),
+    "limit_options": ("a LIMIT in percent", "Write QUALIFY CUME_DIST() OVER (ORDER BY …) <= 0.1."),
+}
 
 
 def check_allowed(query: exp.Expr, source: Source, has_variables: bool = False) -> None:
@@ -97,12 +105,14 @@ def check_allowed(query: exp.Expr, source: Source, has_variables: bool = False) 
                 continue
             if name == "db":
                 raise source.refuse(node, "a name has no schema in front of it.", "Use the name alone.")
+            if name in _SPELLINGS:
+                raise source.refuse(node, f"{_SPELLINGS[name][0]} isn't supported.", _SPELLINGS[name][1])
             raise _unsupported(source, node, value if isinstance(value, str) else name.strip("_"))
 
 
 def _takes_tuple(node: exp.Expr | None) -> bool:
     if isinstance(node, exp.In):
-        return bool(node.args.get("query"))
+        return True
     return isinstance(node, exp.Values | exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets) or (
         isinstance(node, exp.Distinct) and not node.expressions
     )

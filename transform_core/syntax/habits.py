@@ -9,29 +9,30 @@ from sqlglot.tokenizer_core import Token, TokenType
 from transform_core.errors import Refused
 from transform_core.syntax.source import Source
 
-_BUCKETS = "Group by a bucket of the time: GROUP BY TIME_BUCKET(INTERVAL 1 HOUR, ts)."
+_BUCKETS = "Windows can only tumble. For those of an hour, write GROUP BY TIME_BUCKET(INTERVAL 1 HOUR, ts)."
 _KEY = "Write CREATE STREAM name (PRIMARY KEY (column)) AS SELECT …, or add PRIMARY KEY to a declared column."
 _TIME = "Write WITH (time_column = 'ts', max_lateness = '5 seconds')."
 # By their words.
 _CLAUSES = {
     "EMIT CHANGES": ("a transform always emits its changes.", "Leave EMIT CHANGES out."),
-    "EMIT FINAL": ("a row is updated as its records come.", "Leave EMIT FINAL out."),
+    "EMIT FINAL": ("there is no final row: it is updated as its records come.", "Leave EMIT FINAL out."),
     **{f"WINDOW {kind}": (f"there is no WINDOW {kind}.", _BUCKETS) for kind in ("TUMBLING", "HOPPING", "SESSION")},
     **{f"{kind} ( TABLE": (f"there is no {kind}(TABLE …).", _BUCKETS) for kind in ("TUMBLE", "HOP", "CUMULATE")},
     "WITHIN": (
         "a join has no WITHIN.",
-        "Bound time in ON: b.ts BETWEEN a.ts - INTERVAL 1 HOUR AND a.ts + INTERVAL 1 HOUR.",
+        "Bound time in ON. For an hour either way: b.ts BETWEEN a.ts - INTERVAL 1 HOUR AND a.ts + INTERVAL 1 HOUR.",
     ),
     "WATERMARK FOR": ("event time is a setting.", _TIME),
     "NOT ENFORCED": ("a key is always enforced.", "Leave NOT ENFORCED out."),
-    "FOR SYSTEM_TIME": (
-        "there is no FOR SYSTEM_TIME.",
-        "Use ASOF JOIN for the row in force at a time, or a lookup for the current one.",
-    ),
+    "MINUS": ("there is no MINUS.", "Write EXCEPT."),
+    "SELECT TOP": ("there is no TOP.", "End the SELECT with ORDER BY … LIMIT n."),
 }
 # These are habits only in this many brackets. Deeper, they are plain SQL.
 _AT_DEPTH = {
-    ("PARTITION BY", 0): ("a stream is partitioned by its key.", _KEY),
+    ("PARTITION BY", 0): (
+        "only a key picks a row's partition, and joins and groups need no repartitioning.",
+        f"Leave it out, unless only each key's latest row is wanted. {_KEY}",
+    ),
     ("KEY", 1): ("a key is declared as in SQL.", "Write PRIMARY KEY."),
 }
 SETTINGS = {

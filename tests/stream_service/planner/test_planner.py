@@ -50,3 +50,12 @@ def test_the_tree_of_a_keyed_join():
         "            └ source.people",
     ]
     assert plan.schemas["join"] == "key (INT), left (id INT), right (name VARCHAR)"
+
+
+def test_a_null_safe_term_beside_an_equality_is_no_part_of_the_stored_key():
+    project = project_of(
+        "CREATE STREAM a (k INT, v INT); CREATE STREAM b (k INT, v INT)",
+        "CREATE STREAM o AS SELECT a.k FROM a JOIN b ON a.k = b.k AND a.v IS NOT DISTINCT FROM b.v",
+    )
+    (plan,) = map(plan_transform, project.transforms.values())
+    assert plan.schemas["join"] == "key (INT), left (k INT, v INT), right (v INT)"

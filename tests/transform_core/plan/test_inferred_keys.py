@@ -10,6 +10,8 @@ SOURCES = """CREATE STREAM log (id INT, g VARCHAR, n INT);
 CREATE STREAM orders (id INT PRIMARY KEY, customer INT, tags INT[], n INT);
 CREATE STREAM customers (id INT PRIMARY KEY, name VARCHAR, city VARCHAR NOT NULL)"""
 
+GROUPS = "(SELECT g, COUNT(*) AS n FROM log GROUP BY g)"
+
 
 def project(query):
     return project_of(SOURCES, f"CREATE STREAM o AS {query}")
@@ -36,6 +38,16 @@ def project(query):
         ("SELECT c.id AS buyer, o.id FROM customers c LEFT JOIN orders o ON c.id = o.customer", "buyer, id", "json"),
         ("SELECT id, name, n FROM orders FULL JOIN customers USING (id)", "id", "json"),
         ("SELECT id, tag, place FROM orders, UNNEST(tags) WITH ORDINALITY u(tag, place)", "id, place", "json"),
+        ("SELECT 'a' AS of, COUNT(*) AS n FROM log UNION ALL SELECT 'b', COUNT(*) FROM orders", "of", "text"),
+        ("SELECT 1 AS of, id, n FROM orders UNION ALL SELECT 2, id, 0 FROM customers", "of, id", "json"),
+        ("UNPIVOT (SELECT id, customer, n FROM orders) ON customer, n", "id, name", "json"),
+        ("SELECT id, range, n FROM orders, RANGE(3)", "id, range", "json"),
+        ("SELECT id, v, w FROM orders, (VALUES (1, 'x'), (1, 'y')) t(v, w)", "id, w", "json"),
+        (
+            f"SELECT l.g, r.g AS h FROM {GROUPS} l FULL JOIN {GROUPS} r ON l.g IS NOT DISTINCT FROM r.g",
+            "g, h",
+            "json",
+        ),
     ],
 )
 def test_the_key(query, key, key_format):
@@ -46,10 +58,12 @@ def test_the_key(query, key, key_format):
 @pytest.mark.parametrize(
     ("query", "way_out"),
     [
-        ("SELECT COUNT(*) AS n FROM log GROUP BY g", "Select g, which then becomes the key"),
+        ("SELECT COUNT(*) AS n FROM log GROUP BY g", "Select g unchanged, which then becomes the key"),
         ("SELECT g, SUM(n) AS n FROM log GROUP BY ROLLUP (g)", r"Select GROUPING\(g\)"),
         ("SELECT name FROM customers", "Select customers.id"),
         ("SELECT id FROM log ORDER BY n LIMIT 5", r"ROW_NUMBER\(\)"),
+        (f"SELECT g, l.n FROM {GROUPS} l FULL JOIN {GROUPS} r USING (g)", "whose key is NULL"),
+        ("SELECT 1 AS of, id, n FROM orders UNION ALL SELECT 1, id, 0 FROM customers", "Give it one"),
     ],
 )
 def test_without_one_the_way_out_is_named(query, way_out):
@@ -74,6 +88,8 @@ def test_a_declared_key_may_leave_out_what_it_determines():
         ),
         ("SELECT customer, SUM(n) AS n FROM orders GROUP BY 1", "each group, which is bounded by the sources' keys"),
         ("SELECT MEDIAN(n) AS n FROM log", "without bound with the records of log. For MEDIAN, a change recomputes"),
+        ("SELECT g FROM log GROUP BY g HAVING NOW() > '2030-01-01'", "no row changes as time passes"),
+        ("SELECT id FROM log WHERE n IN (SELECT n FROM log)", "aggregate keeps one entry for each group"),
         ("SELECT id FROM log UNION SELECT n FROM log", "its UNION compares only the rows of one record"),
         ("SELECT SUM(id) AS n FROM (SELECT id FROM log UNION SELECT n FROM log)", "its UNION compares all rows"),
     ],
@@ -92,3 +108,9 @@ def test_what_it_keeps(query, line):
 )
 def test_a_join_without_an_equality_warns_unless_a_side_has_one_row(query, count):
     assert sum("runs on one partition" in str(warning) for warning in project(query).warnings) == count
+
+
+def test_many_correlated_subqueries_are_few_steps():
+    terms = (f"n < (SELECT MAX(n) + {number} FROM orders b WHERE b.customer > a.customer)" for number in range(8))
+    (transform,) = project(f"SELECT id FROM orders a WHERE {' AND '.join(terms)}").transforms.values()
+    assert transform.plan.steps < 8 * 20

@@ -83,3 +83,8 @@ def test_no_file_is_readable(source, tmp_path):
 def test_a_query_checks_every_column_that_it_can_read(sql, names):
     stream = Stream(name="sales", topic="sales", columns=SALES.columns)
     assert [stream.columns[position].name for position in columns_named(sql, stream)] == names.split()
+
+
+def test_a_pivot_alone_is_a_query():
+    sql = "PIVOT sales ON shop IN ('a', 'b') USING COUNT(*) GROUP BY amount"
+    assert [(row["a"], row["b"]) for row in select(sql, {"sales": (SALES.columns, SALES.table)})] == [(1, 0)] * 2

@@ -25,6 +25,16 @@ SOURCE = "CREATE STREAM s (id INT, ts TIMESTAMP)"
         ("CREATE TABLE o (ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)", "max_lateness"),
         ("CREATE STREAM o AS SELECT TIMESTAMPDIFF(HOUR, ts, ts) AS n FROM s", "DATE_SUB"),
         ("CREATE STREAM o AS SELECT id, LATEST_BY_OFFSET(ts) AS ts FROM s GROUP BY id", "LAST"),
+        ("CREATE STREAM o AS SELECT a.id FROM s a JOIN s FOR SYSTEM_TIME AS OF a.ts b ON a.id = b.id", "ASOF JOIN"),
+        ("CREATE STREAM o AS SELECT id FROM s GROUP BY id WITH ROLLUP", r"ROLLUP \(a, b\)"),
+        ("CREATE STREAM o AS SELECT id FROM s ORDER BY id FETCH FIRST 2 ROWS WITH TIES", "QUALIFY RANK"),
+        ("CREATE STREAM o AS SELECT id FROM s MINUS SELECT id FROM s", "Write EXCEPT"),
+        ("CREATE STREAM o AS SELECT TOP 3 id FROM s", "LIMIT n"),
+        ("CREATE TABLE o AS SELECT COUNT(*) AS n FROM s", "1 AS id"),
+        (
+            "CREATE TABLE o (PRIMARY KEY (id, g)) AS SELECT id, GROUPING(id) AS g FROM s GROUP BY ROLLUP (id)",
+            "COALESCE",
+        ),
         ("CREATE TABLE o AS SELECT id, COUNT(*) AS n FROM s GROUP BY id", r"PRIMARY KEY \(id\)"),
     ],
 )

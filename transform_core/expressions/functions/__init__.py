@@ -30,16 +30,20 @@ _RANDOM = {"RANDOM", "RAND", "UUID", "GEN_RANDOM_UUID", "UUIDV4", "UUIDV7", "SET
 _INSTEAD = {
     **dict.fromkeys(("FORMAT_TIMESTAMP", "FORMAT_DATE", "TO_CHAR", "DATE_FORMAT"), "STRFTIME(time, '%Y-%m-%d')"),
     **dict.fromkeys(("PARSE_TIMESTAMP", "PARSE_DATE", "TO_DATE"), "STRPTIME(text, '%d.%m.%Y')"),
-    **dict.fromkeys(("DATEADD", "DATESUB", "TIMESTAMPADD", "TIMESTAMPSUB"), "time + INTERVAL (n) DAY"),
+    **dict.fromkeys(
+        ("DATEADD", "DATESUB", "TIMESTAMPADD", "TIMESTAMPSUB"), "time + INTERVAL (n) DAY, with your unit for DAY"
+    ),
     **dict.fromkeys(("FORMAT", "PRINTF"), "CONCAT, LPAD and CAST"),
     **dict.fromkeys(("FROM_JSON", "JSON_TRANSFORM"), "CAST(json AS STRUCT(…))"),
-    "TIMESTAMPDIFF": "DATE_SUB('hour', start, end) for whole units, or DATE_DIFF for the boundaries between",
-    **dict.fromkeys(("COLLECT_LIST", "COLLECT"), "ARRAY_AGG(x)"),
+    "TIMESTAMPDIFF": "DATE_SUB('hour', start, end), with your unit for 'hour'. DATE_DIFF counts boundaries, not whole units",
+    **dict.fromkeys(("COLLECT_LIST", "COLLECT"), "ARRAY_AGG(x ORDER BY _timestamp, _offset)"),
     "COLLECT_SET": "ARRAY_AGG(DISTINCT x)",
     "COUNT_DISTINCT": "COUNT(DISTINCT x)",
-    "LATEST_BY_OFFSET": "LAST(x ORDER BY _timestamp, _offset)",
-    "EARLIEST_BY_OFFSET": "FIRST(x ORDER BY _timestamp, _offset)",
+    "LATEST_BY_OFFSET": "LAST(x ORDER BY _timestamp, _offset) FILTER (WHERE x IS NOT NULL)",
+    "EARLIEST_BY_OFFSET": "FIRST(x ORDER BY _timestamp, _offset) FILTER (WHERE x IS NOT NULL)",
     **dict.fromkeys(("TOPK", "TOPKDISTINCT"), "QUALIFY ROW_NUMBER() OVER (PARTITION BY … ORDER BY x DESC) <= k"),
+    "GROUPING_ID": "GROUPING(a, b)",
+    "ARRAY": "[a, b], or for a subquery (SELECT ARRAY_AGG(x) FROM …)",
     "CORRELATION": "CORR(y, x)",
     "STDDEV_SAMPLE": "STDDEV_SAMP(x)",
     **dict.fromkeys(

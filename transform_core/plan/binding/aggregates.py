@@ -146,7 +146,8 @@ def _quantile(name: str, value: Expr, fractions: Expr, call: _Calls) -> Call:
 
 def _as_double(name: str, value: Expr) -> Expr:
     if value.kind not in NUMBERS:
-        raise Refused(f"{name} takes numbers, and this is {value.type}.", "CAST it to a number.")
+        way_out = "EPOCH gives its seconds." if value.kind == Kind.INTERVAL else "CAST it to a number."
+        raise Refused(f"{name} takes numbers, and this is {value.type}.", way_out)
     return cast(value, types.DOUBLE)
 
 

@@ -13,6 +13,7 @@ from transform_core.expressions.constants import probe
 from transform_core.expressions.expression import Expr, reads_now, sql_type
 from transform_core.plan.binding.expression import ExpressionBinder
 from transform_core.plan.building import NewSlot
+from transform_core.plan.derive_keys import all_differ
 from transform_core.plan.relations import Materialized
 from transform_core.sql.clauses import typed
 from transform_core.types import Kind
@@ -32,7 +33,9 @@ def bind_values(node: exp.Values, binder: ExpressionBinder, new_slot: NewSlot) -
     listed = ", ".join(f"({', '.join(row)})" for row in cells)
     sql = f"FROM (VALUES {listed}) AS listed({', '.join(slot.id for slot in slots)})"
     probe(f"SELECT max(hash(listed)) {sql}", "these values can't be computed")
-    return Materialized(slots, (), sql)
+    return Materialized(
+        slots, (), sql, tuple(slot for slot, own in zip(slots, columns, strict=True) if all_differ(own))
+    )
 
 
 def bind_series(name: str, arguments: Sequence[Expr], new_slot: NewSlot) -> Materialized:
@@ -50,7 +53,7 @@ def bind_series(name: str, arguments: Sequence[Expr], new_slot: NewSlot) -> Mate
     series = f"{name.lower()}({', '.join(_constant(value, name).sql for value in fitted if value)}) AS series(item)"
     probe(f"SELECT item FROM {series} LIMIT 1", f"{name} can't take these")
     slot = new_slot(name.lower(), type_)
-    return Materialized((slot,), (), f"SELECT {typed('item', slot)} FROM {series}")
+    return Materialized((slot,), (), f"SELECT {typed('item', slot)} FROM {series}", (slot,))
 
 
 def _constant(value: Expr, within: str) -> Expr:

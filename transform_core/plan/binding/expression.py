@@ -128,6 +128,12 @@ class ExpressionBinder:
                 return operators.interval(self.bind(node.this), node.text("unit"))
         return None
 
+    def _equal_rows(self, first: exp.Expr, second: exp.Expr) -> Expr:
+        ours, theirs = (self._all(row.expressions if isinstance(row, exp.Tuple) else [row]) for row in (first, second))
+        if len(ours) != len(theirs) or not ours:
+            raise Refused(f"IN compares {len(ours)} value(s) with {len(theirs)}.")
+        return conditions.all_of([conditions.compare(a, "=", b) for a, b in zip(ours, theirs, strict=True)])
+
     def _predicate(self, node: exp.Expr) -> Expr | None:
         match node:
             case exp.And():
@@ -142,6 +148,8 @@ class ExpressionBinder:
                 return conditions.tested(operand, test)
             case exp.In() if node.args.get("field"):
                 return functions.call("CONTAINS", self._all([node.args["field"], node.this]))
+            case exp.In() if any(isinstance(each, exp.Tuple) for each in (node.this, *node.expressions)):
+                return conditions.any_of([self._equal_rows(node.this, row) for row in node.expressions])
             case exp.In():
                 return conditions.among(self.bind(node.this), self._all(node.expressions))
             case exp.Between():

@@ -59,7 +59,11 @@ def bind_join(
     shared = [_shared(name, left, right, source) for name in node.args.get("using") or []]
     on = node.args.get("on")
     terms = terms_of(on) if on else []
-    keys, others = _split(terms, binder, (set(left[0].slots), set(right[0].slots)), source)
+    sides = set(left[0].slots), set(right[0].slots)
+    # A plain equality is key enough, and stored state is laid out by that alone.
+    keys, others = _split(terms, binder, sides, source, exp.EQ)
+    if node.method or not (keys or shared):
+        keys, others = _split(terms, binder, sides, source, exp.EQ, exp.NullSafeEQ)
     keys = [*given_keys, *keys, *(pair for _, pair in shared)]
     if node.method and shared:
         ours, theirs = keys.pop()
@@ -98,7 +102,11 @@ def terms_of(condition: exp.Expr) -> list[exp.Expr]:
 
 
 def _split(
-    terms: Sequence[exp.Expr], binder: ExpressionBinder, sides: tuple[set[Slot], set[Slot]], source: Source
+    terms: Sequence[exp.Expr],
+    binder: ExpressionBinder,
+    sides: tuple[set[Slot], set[Slot]],
+    source: Source,
+    *equalities: type[exp.Expr],
 ) -> tuple[list[tuple[Expr, Expr]], list[Expr]]:
     """The equalities between the sides, as (left, right), and the other conditions."""
 
@@ -114,7 +122,7 @@ def _split(
     others: list[Expr] = []
     for term in terms:
         condition = binder.condition(term)
-        is_equality = isinstance(term, exp.EQ | exp.NullSafeEQ) and not is_subquery(term)
+        is_equality = isinstance(term, equalities) and not is_subquery(term)
         operands = [binder.bind(term.this), binder.bind(term.expression)] if is_equality else []
         if {side_of(operand) for operand in operands} != {0, 1}:
             others.append(condition)

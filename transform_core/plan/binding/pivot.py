@@ -18,6 +18,7 @@ from transform_core.plan.binding.grouping import aggregates_among
 from transform_core.plan.binding.scope import Scope
 from transform_core.plan.binding.select_list import Selection
 from transform_core.plan.building import NewSlot, only, where
+from transform_core.plan.derive_keys import all_differ
 from transform_core.plan.relations import Relation, Unnest
 from transform_core.syntax.source import Source
 
@@ -74,7 +75,8 @@ def bind_unpivot(pivot: exp.Pivot, rows: Relation, scope: Scope, source: Source,
     names = [text(each.alias or value.reads[0].name) for each, value in zip(listed, values, strict=True)]
     arrays = array_of(*names), array_of(*values)
     added = new_slot(name, types.VARCHAR), new_slot(value_names[0], arrays[1].type.item)
-    unnested: Relation = Unnest((*rows.slots, *added, new_slot("", types.BIGINT)), (rows,), arrays, keeps_empty=False)
+    slots, unique = (*rows.slots, *added, new_slot("", types.BIGINT)), added[:1] if all_differ(names) else ()
+    unnested: Relation = Unnest(slots, (rows,), arrays, keeps_empty=False, unique=unique)
     if not pivot.args.get("include_nulls"):
         unnested = where(unnested, tested(read(added[1]), "IS NOT NULL"))
     others = [slot for slot in scope.star("") if not any(slot is value.slot for value in values)]

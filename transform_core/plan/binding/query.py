@@ -102,9 +102,9 @@ class QueryBinder(ABC):
                 first.append((condition, self.source.place(term).covered))
             else:
                 waiting.append(term)
-        rows = self._filtered(rows, first) if first else rows
+        rows = domain = self._filtered(rows, first) if first else rows
         for term in waiting:
-            subqueries = self.subqueries(rows, scope, known, ctes)
+            subqueries = replace(self.subqueries(rows, scope, known, ctes), domain=domain)
             rows = subqueries.semi_join(term) or where(
                 subqueries.join_all([term]), binder.condition(term), self.source.place(term).covered
             )
@@ -121,7 +121,7 @@ class QueryBinder(ABC):
             return selection
 
         binder = ExpressionBinder(self.source, scope, known)
-        return Subqueries(rows, binder, known, bind, self.project, self.slot, self.source)
+        return Subqueries(rows, binder, known, bind, self.project, self.slot, self.source, rows)
 
     def join(
         self, node: exp.Join, left: Side, right: Side, known: dict[int, Expr], keys: Sequence[tuple[Expr, Expr]]

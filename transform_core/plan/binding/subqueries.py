@@ -48,9 +48,8 @@ class Subqueries:
     project: Callable[[Selection], Relation]
     new_slot: NewSlot
     source: Source
-
-    def __post_init__(self) -> None:
-        self._domain = self.rows
+    # Rows with all the outer values. They are joined to no subquery, or each would double the plan of the next.
+    domain: Relation
 
     def join_all(self, trees: Sequence[exp.Expr]) -> Relation:
         for node in subqueries_in(trees):
@@ -68,11 +67,11 @@ class Subqueries:
             return None
         with placed(self.source, node):
             if isinstance(node, exp.Exists):
-                return semi_join(self.rows, self._without_columns(query), [], anti, self.new_slot)
+                return semi_join(self.rows, self.domain, self._without_columns(query), [], anti, self.new_slot)
             self.join_all([node.this])
             rows, pairs = self._compared(node, query)
             conditions = [self.binder.attribute(compare(ours, "=", theirs), node) for ours, theirs in pairs]
-            return semi_join(self.rows, rows, conditions, False, self.new_slot)
+            return semi_join(self.rows, self.domain, rows, conditions, False, self.new_slot)
 
     def _value(self, node: exp.Expr) -> Expr:
         query = query_of(node)
@@ -96,7 +95,7 @@ class Subqueries:
                 f"a subquery that stands for a value gives one column, and this gives {len(selection.items)}."
             )
         if isinstance(total := selection.input, Aggregate) and not total.keys:
-            self.rows, values = join_aggregate(self.rows, self._domain, total, (), self.new_slot)
+            self.rows, values = join_aggregate(self.rows, self.domain, total, (), self.new_slot)
             return substitute(selection.items[0].value, values)
         rows = self.project(selection)
         count, value = self._measure(
@@ -134,14 +133,14 @@ class Subqueries:
         # Where our side fails, it does so in the expression that reads this, under that one's guards.
         keys = [(tried(value), read(slot)) for value, slot in zip(ours, slots, strict=True)]
         self.rows, _ = join_aggregate(
-            self.rows, self._domain, Aggregate(slots, (rows,), theirs, ()), keys, self.new_slot
+            self.rows, self.domain, Aggregate(slots, (rows,), theirs, ()), keys, self.new_slot
         )
         return tested(read(slots[0]), "IS NOT NULL")
 
     def _measure(self, rows: Relation, *calls: Call) -> list[Expr]:
         slots: tuple[Slot, ...] = tuple(self.new_slot("", call.type) for call in calls)
         self.rows, values = join_aggregate(
-            self.rows, self._domain, Aggregate(slots, (rows,), (), calls), (), self.new_slot
+            self.rows, self.domain, Aggregate(slots, (rows,), (), calls), (), self.new_slot
         )
         return list(values.values())
 
