@@ -149,3 +149,10 @@
   given:
     - s: [{id: 1, a: 1, b: 1}, {id: 2, a: 1, b: 2}, {id: 2, a: 1, b: 1}]
   expect: {o: [{of: a, v: 1, n: 2}, {of: b, v: 1, n: 2}]}
+
+- name: a constant in WHERE that can't be computed fails on each record
+  sql: CREATE STREAM s (n INT); CREATE STREAM o AS SELECT n FROM s WHERE n = 6 // 2 OR n < 1 // 0
+  given:
+    - s: [{n: 3}, {n: 4}]
+  expect: {o: [{n: 3}]}
+  problems: 1

@@ -6,8 +6,20 @@ from functools import lru_cache
 from typing import Any
 
 from transform_core.errors import Refused
-from transform_core.expressions.expression import FAIL, Expr, reads_now, secrets_of
+from transform_core.expressions.expression import (
+    FAIL,
+    Expr,
+    Failure,
+    Parameter,
+    RecordTime,
+    Secret,
+    reads_now,
+    secrets_of,
+)
+from transform_core.expressions.rewrite import rewrite
 from transform_core.sql.engine import Engine, EvaluationError
+
+_VARYING = (Parameter, RecordTime, Secret)
 
 
 @lru_cache(maxsize=4096)
@@ -43,3 +55,24 @@ def value_of(value: Expr) -> Any:
         return Engine().run(f"SELECT {value.sql}")[0][0].as_py()
     except EvaluationError:
         return None
+
+
+class _Checked(Expr):
+    """A constant that was evaluated once, and so can't fail."""
+
+    def _write(self) -> str:
+        return self.operands[0].sql
+
+    def _failures(self) -> tuple[Failure, ...]:
+        return ()
+
+
+def with_constants_checked(condition: Expr) -> Expr:
+    """`day < DATE '2031-01-01' + INTERVAL 1 YEAR` then can't fail, so DuckDB can skip data by it."""
+
+    def check(node: Expr) -> Expr:
+        if not node.fails or node.reads or any(isinstance(each, _VARYING) for each in node.walk()):
+            return node
+        return _Checked(type=node.type, operands=(node,)) if is_valid(node.sql) else node
+
+    return rewrite(condition, check) if condition.failures else condition

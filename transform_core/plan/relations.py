@@ -321,8 +321,17 @@ def ties_of(rows: Relation) -> tuple[Slot, ...]:
         key = [slot and passed.get(slot) for slot in key]
     if None not in key:
         return tuple(filter(None, key))
-    metadata = {slot for step in in_order([rows]) if isinstance(step, Scan) for slot in step.slots[-len(METADATA) :]}
-    return tuple(slot for slot in rows.slots if slot not in metadata)
+    needless = {slot for step in in_order([rows]) for slot in _breaking_no_tie(step, rows.slots)}
+    return tuple(slot for slot in rows.slots if slot not in needless)
+
+
+def _breaking_no_tie(step: Relation, among: tuple[Slot, ...]) -> Iterator[Slot]:
+    """A source's metadata, and those of its columns that come after its key."""
+    yield from step.slots[-len(METADATA) :] if isinstance(step, Scan) else ()
+    if isinstance(step, Scan | TableScan):
+        key = key_slots(step.stream if isinstance(step, Scan) else step.table, step.slots)
+        if key and set(key) <= set(among):
+            yield from set(step.slots).intersection(among[max(map(among.index, key)) + 1 :])
 
 
 def in_order(roots: Iterable[Relation], stop_at: Callable[[Relation], bool] = lambda _: False) -> list[Relation]:

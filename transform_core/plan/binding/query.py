@@ -11,6 +11,7 @@ from sqlglot import exp
 
 from transform_core import types
 from transform_core.errors import nearest
+from transform_core.expressions.constants import with_constants_checked
 from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.objects import DataObject
 from transform_core.plan.binding.expression import UNNESTS, ExpressionBinder
@@ -97,7 +98,7 @@ class QueryBinder(ABC):
         known: dict[int, Expr] = {}
         binder, first, waiting = ExpressionBinder(self.source, scope, known), list[Term](), list[exp.Expr]()
         for term in terms_of(node):
-            condition = None if subqueries_in([term]) else binder.condition(term)
+            condition = None if subqueries_in([term]) else with_constants_checked(binder.condition(term))
             if condition and not (waiting and condition.failures):
                 first.append((condition, self.source.place(term).covered))
             else:
