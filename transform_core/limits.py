@@ -32,3 +32,6 @@ ANSWER_BYTES = 16 * MIB
 # For a query, a key check or a preview over HTTP.
 REQUEST_SECONDS = 60
 REQUEST_MEMORY_BYTES = 2048 * MIB
+# Of TUMBLE, HOP and SESSION: an interval, and the hopping windows that one row is in.
+WINDOW_DAYS = 100_000
+WINDOWS_OF_A_ROW = 10_000

@@ -72,6 +72,8 @@ class Stream(DataObject):
     time_column: str | None = None
     max_lateness_ms: int | None = None
     idle_timeout_ms: int | None = None
+    # Whether its transform gave it the time column and the lateness, which its statement doesn't declare.
+    is_time_inherited: bool = False
     # Such a key may have no column, for a stream of one row. As JSON, it may hold NULL.
     is_key_inferred: bool = False
 
@@ -118,6 +120,8 @@ class Options(Frozen):
 
     start: Literal["earliest", "latest"] = "earliest"
     on_problem: Literal["set_aside", "pause"] = "set_aside"
+    # With a declared key, whether a window's rows are updated as records come, or written when it closes.
+    emit: Literal["changes", "final"] = "changes"
     # The ids of the keyed streams that are looked up.
     lookup: tuple[str, ...] = ()
     # In milliseconds. By default, problem records are kept for good.
@@ -135,6 +139,8 @@ class Transform(Frozen):
     lookups: tuple[Stream | Table, ...] = ()
     # If it writes to a table, `target` is an internal stream of that name, with the columns that it fills.
     table: Table | None = None
+    # Whether buckets of a time and equal times bound a join too. One that was deployed without keeps all its rows.
+    derives_time: bool = False
 
     @property
     def id(self) -> str:

@@ -7,7 +7,8 @@ from transform_core.errors import Refused
 from transform_core.expressions import times
 from transform_core.expressions.casts import cast, whole_digits
 from transform_core.expressions.coercion import as_decimal, read_literal, unify
-from transform_core.expressions.expression import FAIL, Expr, apply
+from transform_core.expressions.constants import holds
+from transform_core.expressions.expression import FAIL, Expr, apply, secrets_of
 from transform_core.types import INTEGERS, MAX_PRECISION, NUMBERS, TIMES, Kind
 
 QUOTIENT_SCALE = 6
@@ -124,4 +125,9 @@ def _calendar(left: Expr, operator: str, right: Expr) -> Expr:
     elif result == types.INTERVAL and left.kind in TIMES:
         left, right = unify([left, right])
     value = apply(f"({{0}} {operator} {{1}})", [left, right], result, OVERFLOW)
-    return times.like(value, left if left.kind in TIMES else right) if result.kind == Kind.TIMESTAMP else value
+    if result.kind != Kind.TIMESTAMP:
+        return value
+    time, span = (left, right) if left.kind in TIMES else (right, left)
+    # A month after 30 January at noon is later than a month after the 31st at dawn.
+    is_fixed = not (span.reads or secrets_of(span)) and holds(f"year({span.sql}) = 0 AND month({span.sql}) = 0")
+    return times.like(value, time).knowing(rises_with=time if is_fixed else None)

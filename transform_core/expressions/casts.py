@@ -35,7 +35,7 @@ def cast(value: Expr, to: Type) -> Expr:
     if value.literal is not None and result.failures:
         return _constant(value, result)
     if {value.kind, to.kind} == TIMES:
-        return result.knowing(floor_of=value)
+        return result.knowing(floor_of=value, rises_with=value)
     return result.made_of(value) if (value.kind, to.kind) in _KEEPS_TEXT else result
 
 

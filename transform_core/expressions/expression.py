@@ -61,9 +61,12 @@ class Facts:
     is_local: Expr | None = None
     # Of a column in USING: the two sides' values, each of which it is where that side has a row.
     either: tuple[Expr, ...] = ()
+    # For closing windows: a time that this one never falls with, except for a while where a zone's clocks change.
+    rises_with: Expr | None = None
+    changes_zone: bool = False
 
     def expressions(self) -> list[Expr]:
-        singles = filter(None, (self.floor_of, self.is_local))
+        singles = filter(None, (self.floor_of, self.is_local, self.rises_with))
         return [*self.parts, *self.determines, *(self.equal or ()), *singles, *self.either]
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Facts:
@@ -75,6 +78,8 @@ class Facts:
             self.equal and (change(self.equal[0]), change(self.equal[1])),
             None if self.is_local is None else change(self.is_local),
             tuple(map(change, self.either)),
+            None if self.rises_with is None else change(self.rises_with),
+            self.changes_zone,
         )
 
 

@@ -65,17 +65,23 @@ def at_time_zone(zone: Expr, time: Expr) -> Expr:
 
 
 def to_local(instant: Expr, zone: Expr) -> Expr:
-    return apply(_shift(zone, to_local=True), [instant, _checked(zone)], types.LOCAL_TIMESTAMP, _failure(zone))
+    return _shifted(instant, zone, to_local=True)
 
 
 def to_instant(local: Expr, zone: Expr) -> Expr:
-    return apply(_shift(zone, to_local=False), [local, _checked(zone)], types.TIMESTAMP, _failure(zone))
+    return _shifted(local, zone, to_local=False)
 
 
 def convert_zone(time: Expr, source: Expr, target: Expr) -> Expr:
     converted = to_local(to_instant(time, source), target)
     is_utc = isinstance(target.literal, str) and fixed_offset(target.literal) == 0
     return cast(converted, types.TIMESTAMP) if is_utc else converted
+
+
+def _shifted(time: Expr, zone: Expr, to_local: bool) -> Expr:
+    type_ = types.LOCAL_TIMESTAMP if to_local else types.TIMESTAMP
+    result = apply(_shift(zone, to_local), [time, _checked(zone)], type_, _failure(zone))
+    return result if zone.reads else result.knowing(rises_with=time, changes_zone=True)
 
 
 def _shift(zone: Expr, to_local: bool) -> str:

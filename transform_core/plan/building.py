@@ -8,7 +8,7 @@ from transform_core import types
 from transform_core.expressions.coercion import number
 from transform_core.expressions.conditions import all_of, between
 from transform_core.expressions.expression import TRUE, Expr, Slot, read
-from transform_core.plan.relations import Call, Filter, Join, OverWindow, Project, Relation, SortKey
+from transform_core.plan.relations import Call, Filter, Join, Lookback, OverWindow, Project, Relation, SortKey
 from transform_core.types import Type
 
 # From a name and a type.
@@ -62,6 +62,7 @@ def ordered_window(
         partition=tuple(partition),
         function=function,
         order=tuple(order),
+        lookback=Lookback(running=function) if function == "row_number" else None,
     )
 
 

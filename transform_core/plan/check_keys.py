@@ -17,6 +17,7 @@ from transform_core.plan.relations import (
     Relation,
     Scan,
     TopN,
+    follows_time,
     in_order,
     joins_in,
     key_slots,
@@ -32,6 +33,9 @@ def check_keys(transform: Transform, plan: Relation, statement: Statement) -> No
         cause = f"weir.start: latest would leave out the current rows of {keyed[0].name}, which has a key."
         raise source.refuse(statement.name, cause, "Remove the option.")
     reason = why_updating(plan)
+    if transform.options.emit == "final" and reason and not any(map(follows_time, in_order([plan]))):
+        way_out = "Group by a window of a stream that has no key, and declares time_column and max_lateness."
+        raise source.refuse(statement.name, f"with weir.emit: final, something must close, but {reason}.", way_out)
     if reason and not target.is_keyed:
         cause = f"{target.name} needs a key to follow its rows, which can change: {reason}."
         raise source.refuse(statement.name, cause, _how_to_get_a_key(transform, plan, statement))
@@ -74,6 +78,8 @@ def _how_to_get_a_key(transform: Transform, plan: Relation, statement: Statement
         ways.append("None is inferred, as each side of a FULL JOIN can give an unmatched row whose key is NULL.")
     if any(any(join.keeps_unmatched) for join in joins_in(plan)) and not any(s.is_keyed for s in transform.sources):
         ways.append("Or, for a join, bound time in ON, and declare time_column and max_lateness on both streams.")
+    elif untimed := [s.name for s in transform.sources if not (s.is_keyed or s.time_column)]:
+        ways.append(f"Or, for windows or an order in time, declare time_column and max_lateness on {untimed[0]}.")
     return " ".join(ways)
 
 

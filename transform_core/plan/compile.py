@@ -14,9 +14,11 @@ from transform_core.plan.binding.select_list import Selection
 from transform_core.plan.binding.stream_query import StreamBinder
 from transform_core.plan.binding.target import filled_columns, fit_to_target, infer_columns
 from transform_core.plan.check_keys import check_keys
+from transform_core.plan.close_windows import close_windows
 from transform_core.plan.derive_changes import is_updating, never_null
 from transform_core.plan.derive_keys import is_unique
 from transform_core.plan.infer_key import infer_key
+from transform_core.plan.inherit_time import inherited_time
 from transform_core.plan.lower_for_streams import lower_for_streams
 from transform_core.plan.plan_lookups import check_lookups
 from transform_core.plan.relations import (
@@ -61,7 +63,11 @@ class Compiled:
 
 
 def compile_statement(
-    name: str, statement: Statement, objects: Mapping[str, DataObject], target: DataObject | Define
+    name: str,
+    statement: Statement,
+    objects: Mapping[str, DataObject],
+    target: DataObject | Define,
+    derives_time: bool = True,
 ) -> Compiled:
     """Checks a transform against the known objects, by id. `target` is settled, or defines one that is new."""
     assert statement.query is not None
@@ -72,9 +78,11 @@ def compile_statement(
     binder = StreamBinder(source, objects, options.lookup)
     selection = binder.query(statement.query, {})
     is_per_record = _is_union_per_record(statement.query, selection.input)
+    emits_final = options.emit == "final" or not _has_declared_key(statement, objects, target)
 
     def lowered(own: Selection) -> Relation:
-        return lower_for_streams(binder.project(own), is_per_record, binder.slot)
+        plan = lower_for_streams(binder.project(own), is_per_record, binder.slot)
+        return close_windows(plan, emits_final, derives_time, binder.slot)
 
     written = _target(statement, selection, lowered(selection), objects, target) if callable(target) else target
     items = fit_to_target(selection.items, statement, written)
@@ -99,6 +107,7 @@ def compile_statement(
             "target": stream,
             "lookups": lookups,
             "table": table,
+            "derives_time": derives_time,
         }
     )
     with placed(source, statement.name):
@@ -114,11 +123,19 @@ def compile_statement(
 def recompile(transform: Transform) -> Compiled:
     """A stored transform's plan, over its streams as they were at deploy."""
     objects = {each.id: each for each in (*transform.sources, *transform.lookups)}
-    return compile_statement(transform.name, statement_of(transform), objects, transform.table or transform.target)
+    target = transform.table or transform.target
+    return compile_statement(transform.name, statement_of(transform), objects, target, transform.derives_time)
 
 
 def statement_of(transform: Transform) -> Statement:
     return parse_statements(Source(f"{transform.name}.sql", transform.sql))[0]
+
+
+def _has_declared_key(statement: Statement, objects: Mapping[str, DataObject], target: DataObject | Define) -> bool:
+    if callable(target) and not statement.inserts:
+        return bool(statement.key)
+    written = objects.get(statement.name.name.lower()) if callable(target) else target
+    return bool(written and written.key) and not (isinstance(written, Stream) and written.is_key_inferred)
 
 
 def _carrier(table: DataObject, filled: Sequence[Column]) -> Stream:
@@ -159,6 +176,8 @@ def _target(
                 can_be_key(c) for c in columns if c.name in names
             )
             statement = replace(statement, inferred_key=InferredKey(names, may_be_null=not is_text))
+        elif statement.verb == "STREAM" and not statement.key and len(columns) == len(plan.slots):
+            statement = replace(statement, inherited_time=inherited_time(plan, columns))
         return define(statement, columns)
     if name.lower() not in streams:
         way_out = nearest(name, [s.name for s in streams.values()], f"Write CREATE STREAM {name} AS SELECT ….")

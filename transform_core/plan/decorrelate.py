@@ -168,7 +168,7 @@ class _Decorrelation:
                 return replace(step, slots=slots, inputs=(rows,), arrays=tuple(map(change, step.arrays)))
             case OverWindow():
                 calls = tuple(_partitioned(call.mapped(change), by) for call in step.calls)
-                return OverWindow(slots, (rows,), calls, step.ties)
+                return replace(step, slots=slots, inputs=(rows,), calls=calls)
             case Lookup():
                 keys, condition = _changed_keys(step.keys, change), step.condition and change(step.condition)
                 return replace(step, slots=slots, inputs=(rows,), keys=keys, condition=condition)
@@ -212,7 +212,7 @@ class _Decorrelation:
             inputs=(left, right),
             keys=tuple((ours(first), others(second)) for first, second in keys),
             condition=step.condition and ours(step.condition),
-            window=None,
+            ranges=(),
         )
         if not step.keeps_unmatched[1]:
             return rows, copies

@@ -5,12 +5,17 @@ from __future__ import annotations
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.plan.relations import (
     Aggregate,
+    ChangeLog,
+    FirstRow,
+    Grouped,
     Join,
+    OrderedWindow,
     OverWindow,
     Project,
     Relation,
     Scan,
     SemiJoin,
+    Sessions,
     TableScan,
     Union,
     in_order,
@@ -25,18 +30,24 @@ def is_updating(plan: Relation) -> bool:
 
 def why_updating(plan: Relation) -> str | None:
     """The reason that is nearest to the result, as part of a sentence."""
-    return next(filter(None, map(_own_reason, reversed(in_order([plan])))), None)
+    return next(
+        filter(None, map(_own_reason, reversed(in_order([plan], lambda step: isinstance(step, ChangeLog))))), None
+    )
 
 
 def _own_reason(step: Relation) -> str | None:
     match step:
         case Scan(stream=stream) if stream.is_keyed:
             return f"{stream.name} has a key, so its rows can change or go"
+        case Grouped(is_final=True) | FirstRow() | OrderedWindow() | ChangeLog():
+            return None
+        case Sessions():
+            return "a session grows as its records come"
         case Aggregate() if step.calls:
             return "an aggregate or a set operation changes with each record of its group"
         case OverWindow():
             return "a rank, a LIMIT or a window function changes as other rows come"
-        case SemiJoin(anti=True):
+        case SemiJoin(anti=True, window=None):
             return "a row that has no match is taken back when its match arrives"
         case Join() if any(step.keeps_unmatched) and not step.window:
             return "an outer join takes an unmatched row back when its match arrives"

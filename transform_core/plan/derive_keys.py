@@ -16,8 +16,11 @@ from transform_core.plan.derive_changes import never_null
 from transform_core.plan.relations import (
     Aggregate,
     AsOfJoin,
+    ChangeLog,
     Filter,
+    FirstRow,
     GroupingSets,
+    Hop,
     Join,
     Limit,
     Lookup,
@@ -29,6 +32,7 @@ from transform_core.plan.relations import (
     Relation,
     Scan,
     SemiJoin,
+    Sessions,
     SetOperation,
     TableScan,
     TopN,
@@ -105,7 +109,7 @@ def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rul
 
 
 def _starts_afresh(step: Relation) -> bool:
-    return isinstance(step, Aggregate | GroupingSets | PythonCall | Recursive | SetOperation)
+    return isinstance(step, Aggregate | ChangeLog | GroupingSets | PythonCall | Recursive | SetOperation)
 
 
 def _of(use: int, facts: Iterable[Fact]) -> list[Fact]:
@@ -122,7 +126,7 @@ def _identity(step: Relation, identities: dict[Relation, dict[Fact, None]]) -> l
             return list(step.key)
         case Materialized() if not step.slots:
             return []
-        case TableScan() | Scan() | Materialized() | PythonCall() | Recursive() | SetOperation():
+        case TableScan() | Scan() | Materialized() | PythonCall() | Recursive() | SetOperation() | ChangeLog():
             return [step]
     inputs = step.inputs[:1] if isinstance(step, SemiJoin | AsOfJoin) else step.inputs
     multiplies = isinstance(step, Union | Unnest) or (isinstance(step, Lookup) and not step.finds_one_row)
@@ -178,12 +182,17 @@ def _rules(step: Relation, identity: Collection[Fact], loosely: bool) -> Iterato
         case Unnest():
             yield step.slots[-1:], [step]
             yield from (([slot], [step]) for slot in step.unique)
+            yield from (([slot], step.unique) for slot in step.unique if isinstance(step, Hop))
         case Materialized():
             yield from (([slot], [step]) for slot in step.unique)
+        case Sessions():
+            keys = [column for key in step.calls[0].partition for column in key.reads]
+            yield from (([*keys, bound], step.slots[-2:]) for bound in step.slots[-2:])
         case OverWindow():
             for slot, call in zip(step.slots[-len(step.calls) :], step.calls, strict=True):
                 if call.numbers_within is not None:
-                    place = [] if isinstance(step, TopN) and step.count <= 1 else [slot]
+                    is_alone = isinstance(step, FirstRow) or (isinstance(step, TopN) and step.count <= 1)
+                    place = [] if is_alone else [slot]
                     yield [*place, *(column for key in call.numbers_within for column in key.reads)], identity
         case Union() if step.distinct and not loosely:
             yield step.slots, identity

@@ -16,6 +16,7 @@ from transform_core.plan.find_top_n import find_top_n
 from transform_core.plan.prune_columns import live_calls, prune_columns
 from transform_core.plan.relations import (
     Aggregate,
+    ChangeLog,
     Join,
     Limit,
     OverWindow,
@@ -27,6 +28,7 @@ from transform_core.plan.relations import (
     Unnest,
     transformed,
 )
+from transform_core.plan.slice_hops import slice_hops
 from transform_core.types import Kind
 
 # How many copies of a row there are, from how many each side has.
@@ -39,12 +41,17 @@ _COPIES = {
 
 
 def lower_for_streams(plan: Relation, is_union_per_record: bool, new_slot: NewSlot) -> Relation:
-    return find_top_n(transformed(_without_unread_windows(plan), partial(_lowered, is_union_per_record, new_slot)))
+    lowered = transformed(_without_unread_windows(plan), partial(_lowered, is_union_per_record, new_slot))
+    return slice_hops(find_top_n(lowered), new_slot)
 
 
 def _without_unread_windows(plan: Relation) -> Relation:
     live = prune_columns([plan])
-    unread = {step.slots[-1] for step in live if isinstance(step, OverWindow) and not live_calls(step, live[step])}
+    unread = {
+        step.slots[-1]
+        for step in live
+        if isinstance(step, OverWindow) and not isinstance(step, ChangeLog) and not live_calls(step, live[step])
+    }
 
     def change(step: Relation) -> Relation:
         if not isinstance(step, OverWindow) or step.slots[-1] not in unread:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
 
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.objects import METADATA, DataObject, Stream, Table
-from transform_core.types import Type
+from transform_core.types import TIMESTAMP, Type
+
+WATERMARK = Slot("watermark", "", TIMESTAMP)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,20 @@ class Unnest(Relation):
 
 
 @dataclass(frozen=True, eq=False)
+class Hop(Unnest):
+    """Each row in each of its hopping windows. The elements are a window's start and end.
+
+    They are computed from the input's last column alone: the start of the row's *slice*, whose rows share all windows.
+    """
+
+    # In microseconds.
+    slide: int = field(kw_only=True)
+    size: int = field(kw_only=True)
+    # Whether its rows are an aggregate's results for each slice, which the aggregate after it merges.
+    is_of_results: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Union(Relation):
     """Its inputs have the same types, by position. If `distinct`, equal rows become one: on streams, one record's."""
 
@@ -74,14 +90,31 @@ class GroupingSets(Union):
 
 
 @dataclass(frozen=True)
-class IntervalBound:
-    """A join's bound on time: rows can match only if `right - left` is within these microseconds.
+class Timed:
+    """A time or a date in a step's input. No more changes come in which it is below its `frontier`.
 
-    Each slot is a stream's time column.
+    That is computed from `WATERMARK`, the least watermark of the sources that feed the input.
     """
 
-    left: Slot
-    right: Slot
+    value: Expr
+    frontier: Expr
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """What a join's conditions imply: rows can match only if `right - left` is within these microseconds."""
+
+    left: Expr
+    right: Expr
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class IntervalBound:
+    """A `TimeRange` of two times that have frontiers, so that a join's rows expire."""
+
+    times: tuple[Timed, Timed]
     least: int
     most: int
 
@@ -98,6 +131,7 @@ class Join(Relation):
     # What else a pair must meet. An inner join leaves that to a Filter.
     condition: Expr | None
     window: IntervalBound | None
+    ranges: tuple[TimeRange, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +199,27 @@ class SortKey:
 
 
 @dataclass(frozen=True)
+class Lookback:
+    """Which earlier rows a window function needs, if it needs no later one: so many, those so recent, or all."""
+
+    rows: int = 0
+    microseconds: int | None = None
+    needs_all: bool = False
+    # For one that needs only its own last result: a name in `sql/running.py`.
+    running: str = ""
+
+    @property
+    def is_recent(self) -> bool:
+        """Whether all that it needs passes with time."""
+        return self.microseconds is not None and not (self.rows or self.needs_all or self.running)
+
+    def __or__(self, other: Lookback) -> Lookback:
+        spans = [span for span in (self.microseconds, other.microseconds) if span is not None]
+        needs_all, running = self.needs_all or other.needs_all, self.running or other.running
+        return Lookback(max(self.rows, other.rows), max(spans, default=None), needs_all, running)
+
+
+@dataclass(frozen=True)
 class Call:
     """An aggregate or window function. `{0}`, `{1}`, … stand for its operands.
 
@@ -185,6 +240,7 @@ class Call:
     order: tuple[SortKey, ...] = ()
     # An aggregate's FILTER.
     keeps: Expr | None = None
+    lookback: Lookback | None = None
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Call:
         within = self.numbers_within
@@ -212,8 +268,16 @@ class Materialized(Relation):
     unique: tuple[Slot, ...] = ()
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Grouped(Relation):
+    """On streams, a group closes once a key is below its frontier. If `is_final`, it gives its rows only then."""
+
+    closes_by: Timed | None = None
+    is_final: bool = False
+
+
 @dataclass(frozen=True, eq=False)
-class Aggregate(Relation):
+class Aggregate(Grouped):
     """Its keys' slots, then its calls'."""
 
     keys: tuple[Expr, ...]
@@ -221,7 +285,18 @@ class Aggregate(Relation):
 
 
 @dataclass(frozen=True, eq=False)
-class OverWindow(Relation):
+class MergedSlices(Aggregate):
+    """Hopping windows' final results, from those of their slices.
+
+    Its last key reads a slice's start, which it closes by, and gives the start of each window that has that slice.
+    """
+
+    slide: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class OverWindow(Grouped):
     """The input's slots, then its calls'."""
 
     calls: tuple[Call, ...]
@@ -233,6 +308,34 @@ class TopN(OverWindow):
     """On streams, a window whose one call is a rank. It gives only the rows that rank `count` or better."""
 
     count: int
+
+
+@dataclass(frozen=True, eq=False)
+class FirstRow(OverWindow):
+    """Over a log, a ROW_NUMBER without an order. It gives only the row of each partition that comes first."""
+
+
+@dataclass(frozen=True, eq=False)
+class OrderedWindow(OverWindow):
+    """Over a log, calls with one partition and one order that only look back. A row waits until its time is final."""
+
+    time: Timed
+
+
+@dataclass(frozen=True, eq=False)
+class Sessions(OverWindow):
+    """Its calls are the start and the end of each row's session. Their first operand is the row's time.
+
+    If it has `closes_by`, that is this time, and a session closes once its end is below the frontier.
+    """
+
+    # In microseconds.
+    gap: int
+
+
+@dataclass(frozen=True, eq=False)
+class ChangeLog(OverWindow):
+    """A keyed stream as a log. Its input has each row as one struct, and its calls give the row before, and `_op`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -293,6 +396,13 @@ def is_calc(step: Relation) -> bool:
     return isinstance(step, Project | Filter | Unnest | Union | Lookup)
 
 
+def follows_time(step: Relation | None) -> bool:
+    """Whether watermarks close anything in it."""
+    if isinstance(step, Grouped):
+        return step.closes_by is not None or isinstance(step, OrderedWindow)
+    return isinstance(step, Join) and step.window is not None
+
+
 def lookup_tables_in(plan: Relation) -> list[LookupTable]:
     return list({relation.scan.lookup_table: None for relation in plan.walk() if isinstance(relation, Lookup)})
 
@@ -308,7 +418,7 @@ def ties_of(rows: Relation) -> tuple[Slot, ...]:
     A record's metadata is left out, so that a stream's ties break as a table's do.
     """
     chain = [rows]
-    while isinstance(chain[-1], Project | Filter | OverWindow):
+    while isinstance(chain[-1], Project | Filter | OverWindow) and not isinstance(chain[-1], ChangeLog):
         chain.append(chain[-1].inputs[0])
     key: list[Slot | None] = [None]
     match base := chain[-1]:

@@ -26,7 +26,7 @@ class JoinSide:
         # The keys that can fail, and are asked only about the rows that earlier ones have matched.
         self.late_keys = [number for number, key in enumerate(own) if number and key.failures]
         keys = [key_by_value(tried(key) if number else key) for number, key in enumerate(own)]
-        time = [read((join.window.left, join.window.right)[index])] if join.window else []
+        time = [tried(join.window.times[index].value)] if join.window else []
         values = (*keys, *map(read, slots), *(failure_of(own[number], "ON") for number in self.late_keys), *time)
         outputs = tuple(Slot(f"side{number}", "the join's key", value.type) for number, value in enumerate(values))
         self.plan = Project(outputs, (join.inputs[index],), values)

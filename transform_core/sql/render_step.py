@@ -19,6 +19,7 @@ from transform_core.plan.relations import (
     Project,
     Relation,
     SemiJoin,
+    Sessions,
     SetOperation,
     Union,
     Unnest,
@@ -57,6 +58,8 @@ def render_step(step: Relation, needed: Collection[Slot], inputs: Sequence[str |
             return _join(step, kept, *queries)
         case Aggregate() if mode is TABLE:
             return _aggregate(step, needed, queries[0])
+        case Sessions() if mode is TABLE:
+            return _sessions(step, needed, queries[0])
         case OverWindow() if mode is TABLE:
             passed = [slot for slot in step.inputs[0].slots if slot in needed]
             calls = [typed(_call(call, step.ties), slot) for slot, call in live_calls(step, needed)]
@@ -147,6 +150,24 @@ def _aggregate(step: Aggregate, needed: Collection[Slot], rows: str) -> str:
     calls = [typed(_call(call, ()), slot) for slot, call in live_calls(step, needed)]
     positions = ", ".join(str(number + 1) for number in range(len(keys)))
     return f"{select([*keys, *calls], f'({rows})')} GROUP BY {positions or '()'}"
+
+
+def _sessions(step: Sessions, needed: Collection[Slot], rows: str) -> str:
+    """A row opens a session if the one before it is over a gap away. One without a time is in none."""
+    passed, calls = ids(slot for slot in step.inputs[0].slots if slot in needed), live_calls(step, needed)
+    if not calls:
+        return select(passed, f"({rows})")
+    call, gap = calls[0][1], f"to_microseconds({step.gap})"
+    keys = {f"_key{number}": key for number, key in enumerate(call.partition)}
+    by = f"PARTITION BY {', '.join([*keys, '_time IS NULL'])}"
+    timed = select(
+        [*passed, f"{call.operands[0].sql} AS _time", *(f"{k.sql} AS {n}" for n, k in keys.items())], f"({rows})"
+    )
+    opens = f"_time > lag(_time) OVER ({by} ORDER BY _time) + {gap} IS NOT FALSE"
+    marked = f"SELECT *, CASE WHEN {opens} THEN _time END AS _opening FROM ({timed})"
+    started = f"SELECT *, max(_opening) OVER ({by} ORDER BY _time) AS _start FROM ({marked})"
+    bounds = {"window_start": "_start", "window_end": f"max(_time) OVER ({by}, _start) + {gap}"}
+    return select([*passed, *(typed(bounds[call.function], slot) for slot, call in calls)], f"({started})")
 
 
 def _call(call: Call, ties: Sequence[Slot], write: Callable[[Expr], str] = lambda value: value.sql) -> str:

@@ -7,6 +7,7 @@ import re
 from sqlglot import exp
 
 from transform_core.errors import Refused
+from transform_core.syntax.dialect import OVER_ROWS
 from transform_core.syntax.source import Source
 
 _BINARY = (
@@ -69,7 +70,7 @@ _ARGUMENTS: dict[type[exp.Expr], str] = {
     exp.Trim: "this position expression",
     exp.StrPosition: "this substr",
 }
-# The functions that can stand in FROM.
+# The functions in FROM that make rows of nothing.
 SERIES = ("RANGE", "GENERATE_SERIES")
 _WAYS_OUT: dict[type[exp.Expr], str] = {
     exp.Tuple: "Compare the values one by one, or build a struct: {'a': 1, 'b': 2}.",
@@ -96,7 +97,7 @@ def check_allowed(query: exp.Expr, source: Source, has_variables: bool = False) 
         if (
             isinstance(node, exp.Table)
             and not isinstance(node.this, exp.Identifier)
-            and node.this.name.upper() not in SERIES
+            and node.this.name.upper() not in (*SERIES, *OVER_ROWS)
         ):
             cause = f"{node.this.name} can't be read from: a transform reads streams and tables, and no files."
             raise source.refuse(node, cause, "Publish the rows to a stream, or load them into a table.")

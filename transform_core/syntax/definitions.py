@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from transform_core import secrets
 from transform_core.errors import Refused, nearest
-from transform_core.objects import DataObject, Stream, Table
+from transform_core.objects import METADATA, DataObject, Stream, Table
 from transform_core.syntax import habits
 from transform_core.syntax.durations import duration_ms, duration_text
 from transform_core.syntax.source import Source, placed
@@ -70,11 +70,18 @@ def define_stream(statement: Statement, columns: tuple[Column, ...], environment
     if (key or inferred) and "retention_ms" in settings:
         raise refuse("a stream with a key keeps its current rows for good.", "Remove the retention.")
     if settings.keys() & {"time_column", "max_lateness_ms", "idle_timeout_ms"}:
-        time = by_name.get(settings.get("time_column", "").lower())
+        time = ({column.name: column for column in METADATA} | by_name).get(settings.get("time_column", "").lower())
         if not time or time.type.kind != Kind.TIMESTAMP or "max_lateness_ms" not in settings:
             way_out = "Write, for example, WITH (time_column = 'ts', max_lateness = '10 minutes')."
             raise refuse("event time needs a time_column of type TIMESTAMP, and a max_lateness.", way_out)
         settings["time_column"] = time.name
+    # Another number of partitions would mix theirs. So could a topic that is there already.
+    elif (inherited := statement.inherited_time) and not ({"partitions", "adopt"} & settings.keys()):
+        settings |= {
+            "time_column": inherited.column,
+            "max_lateness_ms": inherited.max_lateness_ms,
+            "is_time_inherited": True,
+        }
     return Stream(name=name, columns=columns, key=key, is_key_inferred=bool(inferred), **settings)
 
 

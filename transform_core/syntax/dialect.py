@@ -10,6 +10,8 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import TokenType
 
+# The functions in FROM whose first argument is rows.
+OVER_ROWS = ("TUMBLE", "HOP", "SESSION", "CHANGES")
 _KEYWORD_CALLS = ("CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION")
 _MARKED = (
     *("_parse_unary", "_parse_range", "_parse_types", "_parse_table", "_parse_join", "_parse_id_var"),
@@ -48,6 +50,16 @@ class QueryParser(DuckDBParser):
             this = _within_group(this, order)
         return super()._parse_window(this, alias)
 
+    def _parse_table_parts(self, *args: Any, **kwargs: Any) -> Any:
+        table = super()._parse_table_parts(*args, **kwargs)
+        call = table and table.this
+        takes_rows = isinstance(call, exp.Anonymous) and call.name.upper() in OVER_ROWS
+        # Their name was parsed as a column's.
+        for rows in call.expressions[:1] if call and takes_rows else ():
+            if isinstance(rows, exp.Column) and not rows.table and not rows.is_star:
+                rows.replace(exp.Table(this=rows.this)).meta.update(rows.meta)
+        return table
+
     def _replace_lambda(self, node: exp.Expr | None, expressions: list[exp.Expr]) -> exp.Expr | None:
         # A lambda's parameters are resolved with every other name.
         return node
@@ -79,6 +91,11 @@ for _name in _MARKED:
 
 
 class WeirDialect(DuckDB):
+    class Tokenizer(DuckDB.Tokenizer):
+        KEYWORDS: ClassVar[dict[str, TokenType]] = {
+            word: kind for word, kind in DuckDB.Tokenizer.KEYWORDS.items() if word != "SESSION"
+        }
+
     def to_json_path(self, path: exp.Expr | None) -> exp.Expr | None:
         # Paths go to DuckDB as written.
         return path

@@ -9,15 +9,29 @@ from sqlglot.tokenizer_core import Token, TokenType
 from transform_core.errors import Refused
 from transform_core.syntax.source import Source
 
-_BUCKETS = "Windows can only tumble. For those of an hour, write GROUP BY TIME_BUCKET(INTERVAL 1 HOUR, ts)."
+_WINDOWS = {
+    ("TUMBLING", "TUMBLE"): "TUMBLE(rows, time, size)",
+    ("HOPPING", "HOP"): "HOP(rows, time, slide, size)",
+    ("SESSION", "SESSION"): "SESSION(rows, time, gap, key)",
+}
 _KEY = "Write CREATE STREAM name (PRIMARY KEY (column)) AS SELECT …, or add PRIMARY KEY to a declared column."
 _TIME = "Write WITH (time_column = 'ts', max_lateness = '5 seconds')."
 # By their words.
 _CLAUSES = {
     "EMIT CHANGES": ("a transform always emits its changes.", "Leave EMIT CHANGES out."),
-    "EMIT FINAL": ("there is no final row: it is updated as its records come.", "Leave EMIT FINAL out."),
-    **{f"WINDOW {kind}": (f"there is no WINDOW {kind}.", _BUCKETS) for kind in ("TUMBLING", "HOPPING", "SESSION")},
-    **{f"{kind} ( TABLE": (f"there is no {kind}(TABLE …).", _BUCKETS) for kind in ("TUMBLE", "HOP", "CUMULATE")},
+    "EMIT FINAL": (
+        "a window is written once, when it closes, unless the target declares a key.",
+        "Leave EMIT FINAL out. With a key, write `-- weir.emit: final` above the statement.",
+    ),
+    **{
+        phrase: (
+            "a window is a function in FROM, of a name and plain columns.",
+            f"Write FROM {call} with intervals such as INTERVAL 5 MINUTE, and GROUP BY window_start.",
+        )
+        for (adjective, function), call in _WINDOWS.items()
+        for phrase in (f"WINDOW {adjective}", f"{function} ( TABLE")
+    },
+    "CUMULATE ( TABLE": ("there is no CUMULATE.", "Take a running SUM(…) OVER (… ORDER BY window_start) of TUMBLE."),
     "WITHIN": (
         "a join has no WITHIN.",
         "Bound time in ON. For an hour either way: b.ts BETWEEN a.ts - INTERVAL 1 HOUR AND a.ts + INTERVAL 1 HOUR.",

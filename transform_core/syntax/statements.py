@@ -49,6 +49,12 @@ class InferredKey:
     may_be_null: bool
 
 
+@dataclass(frozen=True)
+class InheritedTime:
+    column: str
+    max_lateness_ms: int
+
+
 @dataclass
 class Statement:
     """A statement as written. `start` is where the comments before it begin, and `span` is the rest."""
@@ -66,6 +72,8 @@ class Statement:
     query: exp.Expr | None = None
     # Set by the compiler, for a new stream that needs a key and declares none.
     inferred_key: InferredKey | None = None
+    # The same, for one without a key whose order is proven.
+    inherited_time: InheritedTime | None = None
 
     @property
     def inserts(self) -> bool:

@@ -50,7 +50,11 @@ _INSTEAD = {
         ("APPROX_QUANTILE", "PERCENTILE_CONT", "PERCENTILE_DISC"), "QUANTILE_CONT(x, 0.95) or QUANTILE_DISC"
     ),
     "AS_VALUE": "the column itself: a key's columns are in the value too",
-    **dict.fromkeys(("TUMBLE", "TUMBLE_START"), "TIME_BUCKET(INTERVAL 1 HOUR, time)"),
+    **{
+        name + bound: f"FROM {name}(rows, time, …), and its window_start and window_end"
+        for name in ("TUMBLE", "HOP", "SESSION")
+        for bound in ("", "_START", "_END")
+    },
     "TIMESTAMPTOSTRING": "STRFTIME(EPOCH_MS(n), '%Y-%m-%d')",
     "STRINGTOTIMESTAMP": "EPOCH_MS(STRPTIME(text, '%d.%m.%Y'))",
     "HASH": "MD5, SHA256 or MD5_NUMBER_LOWER, which never change between versions",

@@ -63,6 +63,8 @@ class Function:
     # Whether it rounds its last argument down, and whether its arguments can be told from its result.
     floors: bool = False
     invertible: bool = False
+    # Whether a later time, as its last argument, never gives an earlier one.
+    rises: bool = False
 
     @cached_property
     def names(self) -> list[str]:
@@ -111,8 +113,11 @@ class Function:
             result = apply(f"CAST({{0}} AS {type_})", [result], type_)
         for time in (value for value in values if value.kind == Kind.TIMESTAMP and self.returns == "TIMESTAMP"):
             result = times.like(result, time)
+        rises = self.rises and not any(value.reads for value in values[:-1])
         return result.knowing(
-            floor_of=values[-1] if self.floors else None, determines=tuple(values) if self.invertible else ()
+            floor_of=values[-1] if self.floors else None,
+            determines=tuple(values) if self.invertible else (),
+            rises_with=values[-1] if rises else None,
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
@@ -12,15 +13,18 @@ from transform_core import types
 from transform_core.errors import Refused
 from transform_core.expressions.casts import cast
 from transform_core.expressions.expression import Expr
+from transform_core.plan.binding.change_log import bind_changes
 from transform_core.plan.binding.constant_rows import bind_series, bind_values, one_row
 from transform_core.plan.binding.expression import ExpressionBinder
 from transform_core.plan.binding.join import Side, check_join, terms_of
 from transform_core.plan.binding.pivot import bind_unpivot, pivot_as_select
 from transform_core.plan.binding.scope import Visible
 from transform_core.plan.binding.select_list import Selection
+from transform_core.plan.binding.time_windows import BOUNDS, bind_time_window, misused
 from transform_core.plan.decorrelate import join_lateral
 from transform_core.plan.relations import Relation, Unnest
 from transform_core.syntax.allowed import SERIES
+from transform_core.syntax.dialect import OVER_ROWS
 from transform_core.syntax.nesting import subqueries_in
 from transform_core.syntax.source import placed
 from transform_core.types import Kind
@@ -75,9 +79,30 @@ class FromClause:
                     call.name.upper(), list(map(self._expressions([]).bind, call.expressions)), self._binder.slot
                 )
             return self._aliased(Selection.of(rows, node), node, node.alias or call.name)
+        if isinstance(call, exp.Anonymous) and call.name.upper() in OVER_ROWS:
+            with placed(self._source, node):
+                return self._over_rows(call.name.upper(), call.expressions, node)
         if cte := self._ctes.get(node.name.lower()):
             return self._aliased(Selection.of(cte, node), node, node.alias_or_name)
         return self._binder.scan(node, self._ctes)
+
+    def _over_rows(self, function: str, arguments: Sequence[exp.Expr], node: exp.Table) -> Side:
+        """Without an alias, its columns go by the name of the rows that it is given."""
+        if not arguments or not isinstance(arguments[0], exp.Table | exp.Subquery):
+            cause = f"{function} first takes a name, or a subquery in brackets."
+            raise Refused(cause) if function == "CHANGES" else misused(function, cause)
+        if node.alias_column_names:
+            raise Refused(f"the columns of {function} can't be named here.", "Rename them in the select list.")
+        name, (rows, columns) = node.alias or arguments[0].alias_or_name, self.table(arguments[0])
+        if function == "CHANGES":
+            if arguments[1:]:
+                raise Refused("CHANGES takes one stream, and nothing else.")
+            return bind_changes((rows, columns), name, self._binder.slot)
+        self._binder.check_from(rows, node)
+        values = list(map(self._expressions(columns).bind, arguments[1:]))
+        rows, bounds = bind_time_window(function, rows, values, self._binder.slot)
+        kept = (replace(column, table=name) for column in columns if column.slot.name.lower() not in BOUNDS)
+        return rows, [*kept, *(Visible(name, slot) for slot in bounds)]
 
     def _aliased(self, selection: Selection, node: exp.Expr, name: str) -> Side:
         relation = self._binder.renamed(selection, node)

@@ -11,11 +11,11 @@ from transform_core.expressions import conditions, functions
 from transform_core.expressions.expression import NULL, Expr, Slot, read
 from transform_core.plan.binding.asof import as_of
 from transform_core.plan.binding.expression import ExpressionBinder
-from transform_core.plan.binding.interval_bound import find_interval_bound
 from transform_core.plan.binding.scope import Scope, Visible
+from transform_core.plan.binding.time_ranges import find_time_ranges
 from transform_core.plan.building import NewSlot, all_or_none
 from transform_core.plan.plan_lookups import as_lookup, refuse_lookup
-from transform_core.plan.relations import Filter, Join, Project, Relation, SemiJoin
+from transform_core.plan.relations import Filter, Join, Project, Relation, Scan, SemiJoin, in_order
 from transform_core.syntax.nesting import is_subquery
 from transform_core.syntax.source import Source, placed
 
@@ -71,18 +71,19 @@ def bind_join(
 
     keeps, condition = (node.side in ("LEFT", "FULL"), node.side in ("RIGHT", "FULL")), all_or_none(others)
     slots, inputs = (*left[0].slots, *right[0].slots), (left[0], right[0])
-    join = Join(slots, inputs, tuple(keys), keeps, condition if any(keeps) else None, None)
+    is_on_streams = any(isinstance(step, Scan) for step in in_order(inputs))
+    ranges = find_time_ranges(terms, binder, *inputs) if is_on_streams else ()
+    join = Join(slots, inputs, tuple(keys), keeps, condition if any(keeps) else None, None, ranges=ranges)
     relation: Relation
     with placed(source, node):
         if node.method or node.kind in ("SEMI", "ANTI"):
             refuse_lookup(join, node.method or node.kind)
         if node.kind in ("SEMI", "ANTI"):
             anti = node.kind == "ANTI"
-            return SemiJoin(left[0].slots, inputs, join.keys, (False, False), condition, None, anti), left[1]
-        if node.method:
-            relation = as_of(join, others, new_slot)
-        else:
-            relation = as_lookup(replace(join, window=find_interval_bound(terms, binder, *inputs)))
+            return SemiJoin(
+                left[0].slots, inputs, join.keys, (False, False), condition, None, anti, ranges=ranges
+            ), left[1]
+        relation = as_of(join, others, new_slot) if node.method else as_lookup(join)
     if condition and on and not any(keeps) and not node.method:
         relation = Filter(slots, (relation,), condition, source.place(on.unnest()).covered)
     columns = [*left[1], *right[1]]

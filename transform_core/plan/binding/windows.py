@@ -16,6 +16,7 @@ from transform_core.expressions.expression import Expr, secrets_of, sql_type
 from transform_core.expressions.functions.signature import constant
 from transform_core.plan.binding.aggregates import Measure, bind_aggregate, is_aggregate, sort_keys
 from transform_core.plan.binding.expression import ExpressionBinder
+from transform_core.plan.binding.lookback import lookback_of
 from transform_core.plan.building import order_list
 from transform_core.plan.relations import Call
 
@@ -69,6 +70,7 @@ def bind_window(node: exp.Window, binder: ExpressionBinder, named: Mapping[str, 
             tuple(partition),
             name.lower(),
             order=sorted_by,
+            lookback=lookback_of(name, call, frame, binder) if terms else None,
         )
 
     return replace(measure, calls=tuple(map(over, measure.calls)))

@@ -1,4 +1,4 @@
-"""Finds the window in a join's conditions, such as `b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR`."""
+"""Finds the time ranges in a join's conditions, such as `b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from sqlglot import exp
 
 from transform_core.expressions.constants import value_of
-from transform_core.expressions.expression import Slot
-from transform_core.objects import Stream
+from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.plan.binding.expression import ExpressionBinder
-from transform_core.plan.relations import IntervalBound, Project, Relation, Scan, Union, is_calc
+from transform_core.plan.relations import Relation, TimeRange
 from transform_core.syntax.nesting import subqueries_in
 from transform_core.types import Kind
 
@@ -19,15 +18,10 @@ _DAY = 86_400_000_000
 Sum = tuple[list[tuple[Slot, int]], int, int]
 
 
-def find_interval_bound(
+def find_time_ranges(
     terms: Sequence[exp.Expr], binder: ExpressionBinder, left: Relation, right: Relation
-) -> IntervalBound | None:
-    """None unless both sides' declared time columns are bounded against each other, above and below."""
-    if not all(
-        any(timed_stream(side, slot) for slot in side.slots if slot.type.kind == Kind.TIMESTAMP)
-        for side in (left, right)
-    ):
-        return None
+) -> tuple[TimeRange, ...]:
+    """One for each two columns of the sides that are bounded against each other, above and below."""
     bounds: dict[tuple[Slot, Slot], list[int]] = {}
     for smaller, larger in (pair for term in terms if not subqueries_in([term]) for pair in _orderings(term)):
         difference = _add(_as_sum(larger, binder), _as_sum(smaller, binder), -1)
@@ -35,29 +29,11 @@ def find_interval_bound(
             # From later - earlier + interval >= 0.
             (earlier, _), (later, _) = sorted(difference[0], key=lambda column: column[1])
             bounds.setdefault((earlier, later), []).append(difference[2])
-    for (on_right, on_left), most in bounds.items():
-        timed = timed_stream(left, on_left) and timed_stream(right, on_right)
-        if timed and (on_left, on_right) in bounds:
-            return IntervalBound(on_left, on_right, -min(bounds[on_left, on_right]), min(most))
-    return None
-
-
-def timed_stream(relation: Relation, slot: Slot | None) -> Stream | None:
-    """The stream without a key whose time column this is, unchanged."""
-    if slot not in relation.slots:
-        return None
-    position = relation.slots.index(slot)
-    match relation:
-        case Scan(stream=stream):
-            is_time = position < len(stream.columns) and stream.columns[position].name == stream.time_column
-            return stream if is_time and not stream.is_keyed else None
-        case Project():
-            return timed_stream(relation.inputs[0], relation.values[position].slot)
-        case Union():
-            streams = [timed_stream(branch, branch.slots[position]) for branch in relation.inputs]
-            return streams[0] if all(streams) else None
-    # An operator with state may give a row long after its time.
-    return timed_stream(relation.inputs[0], slot) if is_calc(relation) else None
+    return tuple(
+        TimeRange(read(on_left), read(on_right), -min(bounds[on_left, on_right]), min(most))
+        for (on_right, on_left), most in bounds.items()
+        if on_left in left.slots and on_right in right.slots and (on_left, on_right) in bounds
+    )
 
 
 def _orderings(term: exp.Expr) -> Iterator[tuple[exp.Expr, exp.Expr]]:
@@ -79,11 +55,15 @@ def _as_sum(node: exp.Expr, binder: ExpressionBinder) -> Sum | None:
     value = binder.bind(node)
     if value.slot and value.kind == Kind.TIMESTAMP:
         return [(value.slot, 1)], 0, 0
-    if value.kind != Kind.INTERVAL or (interval := value_of(value)) is None:
+    return ([], *span) if value.kind == Kind.INTERVAL and (span := microseconds_of(value)) else None
+
+
+def microseconds_of(interval: Expr) -> tuple[int, int] | None:
+    """The least and the most of a constant one, which differ if it has months."""
+    if (value := value_of(interval)) is None:
         return None
-    fixed = interval.days * _DAY + interval.nanoseconds // 1000
-    least, most = sorted(fixed + interval.months * days * _DAY for days in (28, 31))
-    return [], least, most
+    least, most = sorted((value.months * days + value.days) * _DAY + value.nanoseconds // 1000 for days in (28, 31))
+    return least, most
 
 
 def _add(first: Sum | None, second: Sum | None, sign: int) -> Sum | None:
