@@ -46,6 +46,15 @@ class _Collected(Collector):
             for state in _STATES:
                 states.add_metric([row["name"], state], row["state"] == state)
         yield states
+        waiting = GaugeMetricFamily(
+            "weir_watermark_waiting_since_timestamp_seconds",
+            "When the partition that holds the watermark back last moved it",
+            labels=["transform", "waits_for", "freed_by"],
+        )
+        for row in (row for row in rows if row["waiting_since"]):
+            since = datetime.fromisoformat(row["waiting_since"]).timestamp()
+            waiting.add_metric([row["name"], row["waits_for"], row["freed_by"] or ""], since)
+        yield waiting
         for name, (kind, column, meaning) in _METRICS.items():
             family = (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
                 name, meaning, labels=["transform"]

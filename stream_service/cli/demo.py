@@ -25,7 +25,7 @@ async def run_demo() -> None:
     with TemporaryDirectory(prefix="weir-demo-") as home, ProgressBar() as bar:
         settings = Settings(Path(home))
         async with Worker(settings, on_download=bar.download), Workspace(settings, timeout=120) as workspace:
-            for example in (_flights, _phones, _weather, _shop, _loyalty, _sales):
+            for example in (_flights, _phones, _weather, _shop, _airports, _loyalty, _sales):
                 await example(_Narrator(workspace))
     print("\nThe workspace is gone. To go on, run `weir serve`, and these commands beside it.")
 
@@ -74,6 +74,13 @@ async def _shop(weir: _Narrator) -> None:
     await weir.publish("articles", "shop/corrected_articles.csv")
     for query in results:
         await weir.query(query)
+
+
+async def _airports(weir: _Narrator) -> None:
+    weir.introduce("A window's rows are written once, when event time has passed it.", "airports/busiest_airports.sql")
+    await weir.deploy("airports")
+    await weir.publish("departures", "flights/flights.csv", null="NA")
+    await weir.query("SELECT * FROM busiest_airports ORDER BY hour, place LIMIT 6")
 
 
 async def _loyalty(weir: _Narrator) -> None:

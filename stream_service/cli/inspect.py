@@ -24,7 +24,7 @@ def status(
         print(harmless(f"kafka    {found.kafka or 'not running'}\nworkers  {workers_text}\n"))
         optional = [
             name
-            for name in ("lookup_misses", "watermark", "waits_for", "last_success")
+            for name in ("lookup_misses", "watermark", "waits_for", "waiting_since", "freed_by", "last_success")
             if any(row[name] for row in transforms)
         ]
         transforms = transforms.only(

@@ -24,13 +24,13 @@ from stream_service.deploy.refills import refills
 from stream_service.deploy.report import adopted_topics, report
 from stream_service.deploy.retention import retentions_to_set, retimed
 from stream_service.deploy.rules import Changes, decide
+from stream_service.deploy.state_warnings import state_warnings
 from stream_service.deploy.succession import NewTransform, Succession, check_succession
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
 from stream_service.planner.explain import explain
 from stream_service.settings import Settings
 from transform_core.errors import Refusals, Refused, Unavailable, collecting
-from transform_core.plan.relations import Aggregate, Scan, TopN, in_order
 from transform_core.result import Result
 from transform_core.secrets import require_secrets
 from transform_core.syntax.source import Source
@@ -48,7 +48,7 @@ def check(sources: Sequence[Source], access: Access, catalog: Catalog, settings:
     """What the files define. Its notes say what each transform keeps, and what a deploy would need a flag for."""
     snapshot, _, changes = _decide(sources, None, access, catalog, settings)
     warnings = _refusals(changes, None, {new.transform.id for new in changes.transforms})
-    warnings += filter(None, map(_endless_state, changes.transforms))
+    warnings += [warning for new in changes.transforms for warning in state_warnings(new)]
     changes.warnings += warnings
     warnings_of_upgrade = upgrade_warnings(snapshot.within(access), catalog, settings)
     result = report(changes, None, snapshot, {}).noting(*(f"warning: {each}" for each in warnings_of_upgrade))
@@ -175,18 +175,6 @@ def _refusals(changes: Changes, how: Succession, holding_rows: set[str]) -> list
         except Refused as error:
             errors.append(error)
     return errors
-
-
-def _endless_state(new: NewTransform) -> Refused | None:
-    sides = (side for join in new.plan.compiled.joins if not join.window for side in join.inputs)
-    scans = (
-        step for step in in_order(sides, lambda step: isinstance(step, Aggregate | TopN)) if isinstance(step, Scan)
-    )
-    logs = list(dict.fromkeys(scan.stream.name for scan in scans if not scan.stream.is_keyed))
-    if not logs:
-        return None
-    way_out = "If that is too much, bound time in ON, between two streams with a time_column and no key."
-    return Refused(f"this join keeps every record of {' and '.join(logs)} on disk, for good.", way_out, new.place)
 
 
 def _refuse(errors: Sequence[Refused]) -> None:

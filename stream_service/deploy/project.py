@@ -24,7 +24,7 @@ from transform_core.syntax.definitions import declared_columns, define_stream, d
 from transform_core.syntax.names import objects_read
 from transform_core.syntax.options import read_options
 from transform_core.syntax.source import Source
-from transform_core.syntax.statements import InferredKey, Statement
+from transform_core.syntax.statements import InferredKey, InheritedTime, Statement
 from transform_core.types import Column
 
 
@@ -84,6 +84,10 @@ class Context:
         return (self.define_table if statement.verb == "TABLE" else self.define_stream)(statement, columns)
 
     def define_stream(self, statement: Statement, columns: tuple[Column, ...]) -> Stream:
+        # A stream that is deployed keeps the time column that it has inherited, or the lack of one.
+        if statement.query and isinstance(old := self.objects.get(statement.name.name.lower()), Stream):
+            inherited = InheritedTime(old.time_column or "", old.max_lateness_ms or 0)
+            statement = replace(statement, inherited_time=inherited if old.is_time_inherited else None)
         stream = define_stream(statement, columns, self.environment)
         return stream.model_copy(update={"topic": self.topic_prefix + stream.topic})
 

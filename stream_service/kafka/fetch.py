@@ -66,17 +66,21 @@ async def fetch(
     topic: str,
     positions: Mapping[int, int],
     wait_ms: int,
-    most_bytes: int,
+    limits: tuple[int, int],
     connection: int,
     check_topic: Callable[[], Awaitable[object]],
 ) -> Answer:
-    """From partitions that have one leader, or else nothing. The first ones are served first."""
+    """From partitions that have one leader, or else nothing. The first ones are served first.
+
+    `limits` are in bytes: of the whole answer, and of one partition.
+    """
+    most_bytes, partition_bytes = limits
 
     async def attempt() -> Answer:
         leader, *others = {cluster.leader(TopicPartition(topic, partition)) for partition in positions}
         if others:
             return Answer()
-        wanted = [(topic, [(partition, position, most_bytes) for partition, position in positions.items()])]
+        wanted = [(topic, [(partition, position, partition_bytes) for partition, position in positions.items()])]
         request, asked_at = FetchRequest(wait_ms, 1, most_bytes, _READ_COMMITTED, wanted), time.time_ns() // 1_000_000
         response = await cluster.client.send(leader, request, group=connection, held_seconds=wait_ms / 1000)
         check(getattr(response, "error_code", 0), topic)

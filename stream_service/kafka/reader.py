@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -20,6 +20,8 @@ from stream_service.kafka.unpack import unpack
 
 # Once one broker has answered, how long the others' answers are waited for, so that one batch has them all.
 _GATHER_SECONDS = 0.004
+# Kafka's own default for a partition. With less, it would give a large batch of only one partition at a time.
+_EVEN_SHARE_BYTES = 1_048_576
 
 
 class Reader:
@@ -49,6 +51,11 @@ class Reader:
         self._unpacking: Iterator[tuple[Records, bool]] | None = None
         self._answers: list[Answer] = []
         self._stable_ends = dict(positions)
+        # The partitions that it doesn't fetch for now.
+        self.paused: Collection[int] = ()
+        # Whether a fetch takes a little of many partitions, where it would take much of a few.
+        self.reads_evenly = False
+        self._unanswered = set(positions)
         self._shared.join(self, self._topic_id)
 
     @property
@@ -57,6 +64,11 @@ class Reader:
             return True
         is_shared = self._shared.is_shared(self._topic_id)
         return is_shared and any(self._shared.recent(self._topic_id, own) for own in self._by_leader(self.positions))
+
+    @property
+    def unread(self) -> set[int]:
+        """The partitions that are known to have more, and those that it knows nothing of yet."""
+        return self._unanswered.union(p for p, end in self._stable_ends.items() if self.positions[p] < end)
 
     async def read(self, wait_ms: int = 0) -> Records:
         """The next records; none if the wait ends first."""
@@ -77,11 +89,12 @@ class Reader:
             return []
         # After a change of leader, a second fetch from one broker would only queue behind the first.
         busy = {partition for own in self._fetches.values() for partition in own}
-        groups = self._by_leader(self.positions)
+        groups = self._by_leader({p: position for p, position in self.positions.items() if p not in self.paused})
         most_bytes = self._shared.share_of(self) // len(groups)
         for own in (own for own in groups if busy.isdisjoint(own)):
+            limits = most_bytes, max(most_bytes // len(own), _EVEN_SHARE_BYTES) if self.reads_evenly else most_bytes
             own_fetch = partial(
-                fetch, self._cluster, self.topic, own, wait_ms, most_bytes, self._connection, self._check_topic
+                fetch, self._cluster, self.topic, own, wait_ms, limits, self._connection, self._check_topic
             )
             self._fetches[asyncio.create_task(self._shared.answer(self._topic_id, own, wait_ms, own_fetch))] = list(own)
         return list(self._fetches)
@@ -105,6 +118,7 @@ class Reader:
         parts = {partition: part for answer in answers for partition, part in answer.parts.items()}
         if not parts:
             return Records.none(self.topic)
+        self._unanswered -= parts.keys()
         self._stable_ends |= {partition: part.stable_end for partition, part in parts.items()}
         positions = {partition: self.positions[partition] for partition in parts}
         # Another reader with the same answers and positions would unpack the same records.

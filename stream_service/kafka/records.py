@@ -68,6 +68,16 @@ class Records:
     def none(cls, topic: str) -> Records:
         return replace(cls.of(topic, 0, [], 0), ends={})
 
+    @classmethod
+    def joined(cls, topic: str, pieces: Sequence[Piece], ends: Mapping[int, int]) -> Records:
+        """Each partition's pieces are together, and in order."""
+        parts = [records._part(rows) for records, rows in pieces] or [cls.none(topic)]
+        keys, values = (pa.concat_arrays([getattr(part, name) for part in parts]) for name in ("keys", "values"))
+        partitions, offsets, timestamps = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("partitions", "offsets", "timestamps")
+        )
+        return cls(topic, keys, values, partitions, offsets, timestamps, ends)
+
     def derive(self, key: Hashable, make: Callable[[], T]) -> T:
         """Made once. Readers step on threads of their own, so one that wants the same waits for the first."""
         with self.derived.setdefault((key, "lock"), threading.Lock()):
@@ -105,6 +115,11 @@ class Records:
         keys, values = (own[rows] if isinstance(rows, slice) else own.take(rows) for own in (self.keys, self.values))
         numbers = (self.partitions[rows], self.offsets[rows], self.timestamps[rows])
         return Records(self.topic, keys, values, *numbers, self.ends, self.drained_at, self.compacted, gaps=self.gaps)
+
+
+class Piece(NamedTuple):
+    records: Records
+    rows: slice
 
 
 @dataclass(frozen=True)

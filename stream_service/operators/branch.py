@@ -22,7 +22,7 @@ def marking(number: int, pack: Pack) -> Pack:
 
 
 class Branch(Operator):
-    """Gives the rows with one mark, as they were before it. Only a join that is bounded in time takes watermarks."""
+    """Gives the rows with one mark, as they were before it. Only an operator that follows time takes watermarks."""
 
     def __init__(self, number: int, has_keys: bool, is_timed: bool, _: OperatorContext) -> None:
         self._number, self._has_keys, self._is_timed = number, has_keys, is_timed

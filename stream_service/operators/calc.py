@@ -50,6 +50,8 @@ class Calc(Operator):
 
     def process(self, changes: Changes) -> Changes:
         """Halves a batch that fails as a whole, as one with too much output does, until the row is alone."""
+        if not len(changes):
+            return replace(Changes.no_keyed_rows(), watermarks=changes.watermarks)
         try:
             evaluated = self.evaluate(changes, widest_row(changes))
             output, reasons = evaluated.changes, evaluated.reasons
@@ -62,7 +64,7 @@ class Calc(Operator):
                 raise
             output, reasons = Changes.no_keyed_rows(), {0: f"the statement failed: {error}"}
         self._report(changes, {row: why for row, why in reasons.items() if changes.weights[row] > 0})
-        return output
+        return replace(output, watermarks=changes.watermarks)
 
     def evaluate(self, changes: Changes, widest: int, skip: Collection[int] = ()) -> Evaluated:
         """It changes nothing."""

@@ -31,7 +31,7 @@ class DerivedCalc(Calc):
         if self._join:
             # A pair of one side's new row and the other's old one was never in the result, and mustn't be a problem.
             changes = netted(changes, binary.joined(changes.origins.positions, changes.origins.ids))
-        if not self._is_remembered:
+        if not (self._is_remembered and len(changes)):
             return self._derived(super().process(changes))
         gone = replace(changes, columns=[]).where(~changes.adds)
         origins = gone.origins._replace(ids=provenance.row_ids(np.zeros(len(gone)), gone.origins.ids))

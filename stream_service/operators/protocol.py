@@ -13,21 +13,31 @@ from stream_service.operators.lookup import LookupIndex
 from stream_service.state.state import State
 from transform_core.plan.relations import LookupTable
 
-# In microseconds: before and after every time that a record can have.
-NEVER, FOR_EVER = -(2**62), 2**62
-
 # By row, why it fails.
 Reasons = dict[int, str]
 
 
 class Watermark(NamedTuple):
-    """One partition of a source will send no more rows with an event time below this one, in microseconds."""
+    """One partition of a sender has given all that follows from the records below this event time, in microseconds.
 
-    source: int
+    The senders are the sources, and then the operators that pass watermarks on.
+    """
+
+    sender: int
     partition: int
     time: int
     # If it came from another shard: the one partition that it holds for, behind whose changes it travelled.
     received_in: int | None = None
+
+
+class Awaited(NamedTuple):
+    """An operator has something to close once a frontier, which is a function of the watermark, is past this time."""
+
+    frontier: Callable[[int], int]
+    time: int
+
+    def is_passed_between(self, earlier: int, later: int) -> bool:
+        return self.frontier(earlier) <= self.time < self.frontier(later)
 
 
 class Provenance(NamedTuple):
@@ -157,7 +167,8 @@ class OperatorContext:
     partitions: Sequence[int]
     # By source number.
     source_topics: Sequence[str]
-    source_partitions: Sequence[int]
+    # By the number of a sender of watermarks, how many partitions it has.
+    sender_partitions: Sequence[int]
     # Makes the target's records of its rows.
     pack_target: Pack
     # Sets some of these rows aside as problem records.
@@ -182,6 +193,5 @@ class Operator:
         """Does the next part of that."""
         raise NotImplementedError
 
-    def timers(self) -> Sequence[int]:
-        """Event times that it waits for the watermarks to pass."""
+    def awaited(self) -> Sequence[Awaited]:
         return ()

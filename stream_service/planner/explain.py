@@ -14,7 +14,20 @@ from transform_core.plan.check_keys import keys_are_unique
 from transform_core.plan.compile import statement_of
 from transform_core.plan.derive_changes import is_updating
 from transform_core.plan.prune_columns import evaluated
-from transform_core.plan.relations import Aggregate, Join, OverWindow, Relation, Scan, TopN, in_order
+from transform_core.plan.relations import (
+    Aggregate,
+    ChangeLog,
+    Grouped,
+    Join,
+    MergedSlices,
+    OrderedWindow,
+    OverWindow,
+    Relation,
+    Scan,
+    Sessions,
+    TopN,
+    in_order,
+)
 from transform_core.sql.group_programs import GroupPrograms
 from transform_core.sql.join_programs import JoinPrograms
 from transform_core.sql.stages import stages_of
@@ -45,13 +58,15 @@ def _kept(plan: Plan) -> Iterator[str]:
         transform, plan.compiled.plan
     ):
         yield f"equal rows are one row in {transform.target.name}, as its key has all its columns"
+    if transform.target.is_time_inherited:
+        yield f"{transform.target.name} inherits the time column {transform.target.time_column}"
     for source in (source for source in transform.sources if source.is_keyed):
         yield f"it keeps what each current row of {source.name} gave, which is bounded by that stream's keys"
     for step, stateful in stateful_steps(stages, transform.sources).items():
         programs = stages[step].programs
         if isinstance(programs, JoinPrograms):
             yield f"{stateful.id} keeps {_of_join(programs.join)}"
-        elif isinstance(programs, GroupPrograms):
+        elif isinstance(programs, GroupPrograms) and not isinstance(step, ChangeLog):
             yield f"{stateful.id} keeps {_of_groups(programs)}"
     if any(node.id == MATERIALIZE for node in plan.exchanges):
         yield f"materialize keeps each row of {transform.target.name}, which is bounded by that target's size"
@@ -63,11 +78,20 @@ def _of_join(join: Join) -> str:
 
 def _of_groups(programs: GroupPrograms) -> str:
     step, calls, rows = programs.step, programs.calls.values(), programs.step.inputs[0]
+    if isinstance(step, OrderedWindow):
+        return f"each row until its time is final, and {_tail(programs)}"
+    if isinstance(step, MergedSlices):
+        return "each slice's result until its last window closes"
+    if isinstance(step, Sessions) and step.closes_by:
+        return "each row until its session closes"
     if programs.recomputation:
         names = ", ".join(
             dict.fromkeys(programs.calls[slot].function.upper() for slot in programs.recomputation.results)
         )
-        return f"each row{_growth(rows)}. For {names}, a change recomputes its whole group"
+        names = "SESSION" if isinstance(step, Sessions) else names
+        return f"each row{_until_closed(step) or _growth(rows)}. For {names}, a change recomputes its whole group"
+    if step.closes_by:
+        return f"each group{_until_closed(step)}"
     if is_updating(rows) and (isinstance(step, TopN) or any(call.function in _KEEPS_CANDIDATES for call in calls)):
         return f"each row that could come first{_growth(rows)}"
     kept = f"the first {step.count:,} row(s)" if isinstance(step, TopN) else "one entry"
@@ -81,6 +105,21 @@ def _of_groups(programs: GroupPrograms) -> str:
     return f"{kept} for each group{', and its distinct values' * has_values}{growth}"
 
 
+def _until_closed(step: Grouped) -> str:
+    return f" until it closes{', and writes it then' * step.is_final}" if step.closes_by else ""
+
+
+def _tail(programs: GroupPrograms) -> str:
+    step, lookback = programs.step, programs.lookback
+    kept = "all earlier rows" if lookback.needs_all else "what its next rows need"
+    if step.closes_by or lookback.is_recent:
+        return f"{kept} for as long as a partition can have more" if step.closes_by else "the rows that a frame reaches"
+    if lookback.needs_all:
+        return f"{kept}{_growth(step.inputs[0])}"
+    growth = "grows without bound if new ones keep coming" if programs.keys else "is bounded"
+    return f"for each partition {kept}, which {growth}"
+
+
 def _growth(*inputs: Relation) -> str:
     if logs := sorted({name for rows in inputs for name in _logs(rows, through_groups=False)}):
         return f", which grows without bound with the records of {' and '.join(logs)}"
@@ -90,6 +129,8 @@ def _growth(*inputs: Relation) -> str:
 
 
 def _logs(rows: Relation, through_groups: bool) -> list[str]:
-    """The streams without a key that feed the rows."""
+    """The streams that feed the rows as logs."""
     steps = in_order([rows], lambda step: not through_groups and isinstance(step, Aggregate | TopN))
-    return [step.stream.name for step in steps if isinstance(step, Scan) and not step.stream.is_keyed]
+    scans = [step for step in steps if isinstance(step, Scan) and not step.stream.is_keyed]
+    scans += [scan for step in steps if isinstance(step, ChangeLog) for scan in step.walk() if isinstance(scan, Scan)]
+    return [scan.stream.name for scan in scans]

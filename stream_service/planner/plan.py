@@ -101,6 +101,8 @@ class Plan:
 
     compiled: Compiled
     root: Node
+    # The channels of those that send watermarks, by their numbers.
+    senders: tuple[str, ...]
 
     @cached_property
     def nodes(self) -> list[Node]:

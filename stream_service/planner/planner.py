@@ -13,7 +13,7 @@ from stream_service.operators.materialize import Materialize
 from stream_service.operators.normalize import Normalize, NormalizeDerived
 from stream_service.operators.protocol import OperatorContext, Pack
 from stream_service.operators.upsert import Upsert
-from stream_service.planner.channels import MATERIALIZE, source_channel
+from stream_service.planner.channels import MATERIALIZE, exchange_channel, source_channel
 from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, Plan, SourceNode, normalize_id
 from stream_service.planner.stateful import Stateful, stateful_steps
 from transform_core.expressions.expression import read
@@ -62,7 +62,10 @@ class _Planner:
         elif self._upserts:
             inputs = (OperatorNode("upsert", "publish each key's net change", inputs, Upsert),)
         written = f"the table {transform.table.name}" if transform.table else transform.target.name
-        return Plan(self._compiled, Node(f"write.{transform.target.id}", f"write the rows to {written}", inputs))
+        senders = [*map(source_channel, transform.sources)]
+        senders += [exchange_channel(step.id) for step in self._steps.values() if step.is_sender]
+        root = Node(f"write.{transform.target.id}", f"write the rows to {written}", inputs)
+        return Plan(self._compiled, root, tuple(senders))
 
     def _is_by_group(self) -> bool:
         """Whether each of the target's keys has one row, which always comes from one group of one step."""
@@ -85,7 +88,7 @@ class _Planner:
         if len(consumers) == 1:
             return node
         has_keys, number = consumer is not None or self._transform.target.is_keyed, consumers.index(consumer)
-        build = partial(Branch, number, has_keys, _is_timed(consumer))
+        build = partial(Branch, number, has_keys, self._is_timed(consumer))
         return OperatorNode(f"{node.id}.{number + 1}", f"take the rows for {self._name(consumer)}", (node,), build)
 
     def _new_output(self, feeder: Feeder) -> Node:
@@ -96,7 +99,7 @@ class _Planner:
         consumers, programs = self._consumers(stream), self._stages[stream].programs.outputs
         summary, is_timed = (
             f"evaluate each record of {stream.name}, for {self._names(stream)}",
-            any(map(_is_timed, consumers)),
+            any(map(self._is_timed, consumers)),
         )
         schema = _source_schema(stream, programs, is_timed)
         source = SourceNode(source_channel(stream), summary, (), stream, self._calc(stream, Calc), is_timed, schema)
@@ -162,9 +165,8 @@ class _Planner:
     def _name(self, consumer: Consumer) -> str:
         return self._transform.target.name if consumer is None else f"the {self._steps[consumer].id}"
 
-
-def _is_timed(consumer: Consumer) -> bool:
-    return isinstance(consumer, Join) and consumer.window is not None
+    def _is_timed(self, consumer: Consumer) -> bool:
+        return consumer is not None and self._steps[consumer].is_timed
 
 
 def _source_schema(stream: Stream, programs: Sequence[Program], is_timed: bool) -> str | None:

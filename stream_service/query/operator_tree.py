@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from stream_service.planner.plan import Node, Plan, SourceNode
-from stream_service.query.status import instant
+from stream_service.query.event_time import instant
 from stream_service.runtime.positions import added
 from stream_service.runtime.tasks import Progress
 

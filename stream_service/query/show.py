@@ -12,8 +12,8 @@ from stream_service.catalog.models import BatchVersion, Deployment
 from stream_service.catalog.snapshot import Snapshot
 from stream_service.kafka.cluster import Cluster
 from stream_service.planner.channels import PROBLEMS
+from stream_service.query.event_time import instant, timed_tasks
 from stream_service.query.operator_tree import operator_tree
-from stream_service.query.status import instant, timed_tasks
 from stream_service.runtime.tasks import progress_of
 from stream_service.runtime.topic_checks import as_it_stands, retention_fault
 from transform_core.errors import NotFound, nearest

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from stream_service.catalog.catalog import Catalog
 from stream_service.catalog.models import BatchVersion, Deployment, WorkerInfo
@@ -15,15 +15,13 @@ from stream_service.catalog.snapshot import Snapshot
 from stream_service.deploy.changed_meanings import upgrade_warnings
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.connection import Connection
-from stream_service.operators.protocol import NEVER
-from stream_service.planner.channels import source_channel
+from stream_service.query.event_time import holding_back
 from stream_service.runs.abandoned import settle
 from stream_service.runtime.lookups.upstream import deployments_upstream
 from stream_service.runtime.tasks import Progress, progress_of
 from stream_service.runtime.topic_checks import TopicFault, as_it_stands, check_ids, check_policies
 from stream_service.settings import Settings
 from transform_core.errors import Unavailable
-from transform_core.formats.scalars import EPOCH
 from transform_core.result import Result
 from transform_core.types import BIGINT, VARCHAR
 
@@ -31,7 +29,7 @@ _COUNTERS = ("read", "written", "problems", "skipped_tombstones", "lookup_misses
 _STATUS = {
     **dict.fromkeys(("name", "state", "kind"), VARCHAR),
     **dict.fromkeys(("lag", *_COUNTERS, "problems_ever"), BIGINT),
-    **dict.fromkeys(("watermark", "waits_for", "last_success", "reason"), VARCHAR),
+    **dict.fromkeys(("watermark", "waits_for", "waiting_since", "freed_by", "last_success", "reason"), VARCHAR),
 }
 
 
@@ -89,7 +87,8 @@ async def status(snapshot: Snapshot, catalog: Catalog, settings: Settings) -> St
     rows = [_row(deployment, workers, progress.get(deployment.id)) for deployment in deployments]
     for row, deployment in zip(rows, deployments, strict=True):
         if deployment.state == "active" and row.get("lag"):
-            row["waits_for"] = _awaited(upstream[deployment.id], hidden, progress) or row.get("waits_for")
+            if awaited := _awaited(upstream[deployment.id], hidden, progress):
+                row |= {"waits_for": awaited, "waiting_since": None, "freed_by": None}
             if any(each.state != "active" for each in _behind(upstream[deployment.id], progress)):
                 faults.append(f"{deployment.name} can't go on: its lookup waits for {row['waits_for']}.")
     rows += [_batch_row(batch, catalog.history) for batch in batches.values()]
@@ -121,9 +120,7 @@ def _row(deployment: Deployment, workers: list[WorkerInfo], progress: list[Progr
             row["state"] = "rebuilding"
         if deployment.state == "active" and not trouble and deployment.is_migrating:
             row["state"] = "migrating"
-        if timed := timed_tasks(deployment, progress):
-            slowest = min(timed, key=lambda task: NEVER if task.position.watermark is None else task.position.watermark)
-            row |= {"watermark": instant(slowest.position.watermark), "waits_for": slowest.place}
+        row |= holding_back(deployment, progress)
     return row
 
 
@@ -156,16 +153,3 @@ def _batch_row(batch: BatchVersion, history: History) -> dict[str, object]:
         if run.state in ("running", "failed", "interrupted"):
             row |= {"state": run.state, "reason": run.error and f"see `weir runs {run.run_id}`."}
     return row
-
-
-def timed_tasks(deployment: Deployment, progress: list[Progress]) -> list[Progress]:
-    """The source partitions that a join's windows wait for. Only for those does a source without a key have state."""
-    logs = {source_channel(source) for source in deployment.transform.sources if not source.is_keyed}
-    return [task for task in progress if task.task.channel in logs.intersection(deployment.stateful)]
-
-
-def instant(microseconds: int | None) -> str | None:
-    if microseconds is None:
-        return None
-    time = max(datetime.min - EPOCH, timedelta(microseconds=microseconds)) + EPOCH
-    return f"{time.isoformat(timespec='seconds')}Z"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,8 @@ from stream_service.kafka.records import Records, Send, TopicLimits
 from stream_service.operators.lookup import indexes_of
 from stream_service.operators.materialize import Materialize
 from stream_service.operators.normalize import Normalize
-from stream_service.operators.protocol import Changes, Operator, OperatorContext
-from stream_service.planner.channels import MATERIALIZE, TARGET, source_channel
+from stream_service.operators.protocol import Awaited, Changes, Operator, OperatorContext
+from stream_service.planner.channels import MATERIALIZE, TARGET
 from stream_service.planner.plan import ExchangeNode, Node, OperatorNode, Plan, ShownPair, ShownRow, SourceNode
 from stream_service.runtime.debezium.source import DebeziumSource
 from stream_service.runtime.exchange import Exchange, from_records
@@ -113,12 +114,17 @@ class Dataflow:
                 Changes.no_keyed_rows(), watermarks=own.watermarks(own.event_time.watermarks)
             )
 
-    def push(self, channel: str, records: Records, clocks: Mapping[int, int] | None = None) -> None:
-        """`clocks` has the times that a source's idle partitions have reached after the records, in microseconds."""
+    def push(self, channel: str, records: Records) -> None:
         if channel in self.exchanges:
             self.exchanges[channel].waiting.append(records)
         else:
-            self.sources[channel].waiting.append((records, clocks or {}))
+            self.sources[channel].waiting.append((records, {}))
+
+    def advance(self, channel: str, clocks: Mapping[int, int]) -> None:
+        """A source's idle partitions have reached these times, in microseconds, after all that has been pushed."""
+        waiting = self.sources[channel].waiting
+        records, earlier = waiting.pop() if waiting else (Records.none(""), {})
+        waiting.append((records, {**earlier, **clocks}))
 
     def note(self, channel: str, partition: int, fields: Mapping[str, int]) -> None:
         """Sets fields of a position in the next step."""
@@ -142,11 +148,10 @@ class Dataflow:
     def would_close(self, channel: str, clocks: Mapping[int, int]) -> bool:
         """Whether pushing these times could close a window. It can't tell for those of other shards."""
         event_time = self.sources[channel].event_time
-        return bool(event_time and event_time.would_pass(clocks, self.timers()))
+        return bool(event_time and event_time.would_pass(clocks, self.awaited()))
 
-    def timers(self) -> list[int]:
-        """The event times that its operators wait for."""
-        return [timer for operator in self._operators.values() for timer in operator.timers()]
+    def awaited(self) -> list[Awaited]:
+        return [each for operator in self._operators.values() for each in operator.awaited()]
 
     @property
     def is_busy(self) -> bool:
@@ -216,7 +221,8 @@ class Dataflow:
                 step.counts["skipped_tombstones"] += batch.skipped_tombstones
                 self._count_misses(batch.lookup_misses)
                 for watermark in batch.changes.watermarks:
-                    step.positions[node.id, watermark.partition]["watermark"] = watermark.time
+                    fields = {"watermark": watermark.time, "watermark_moved_at": time.time_ns() // 1_000_000}
+                    step.positions[node.id, watermark.partition] |= fields
                 for partition, count in batch.truncates.items():
                     step.positions[node.id, partition]["truncates"] = count
             else:
@@ -275,7 +281,7 @@ class Dataflow:
             self.states.get(node.id) or State(placement.store, 0),
             placement.own_of(node.channel),
             [source.topic for source in sources],
-            [placement.partitions[source_channel(source)] for source in sources],
+            [placement.partitions[channel] for channel in self._plan.senders],
             self._target.pack,
             partial(self._report, node.shown if isinstance(node, OperatorNode) else None),
             self.indexes,

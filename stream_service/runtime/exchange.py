@@ -53,12 +53,20 @@ class Exchange:
     def route(self, changes: Changes) -> tuple[Changes, Send | None]:
         """The changes that stay in this shard, and the records for the others."""
         if len(changes):
-            changes = replace(changes, partitions=partitions_for(self._node.route(changes), self._count))
+            changes = replace(changes, partitions=self._partitions_of(self._node.route(changes)))
         if self.is_local:
             return changes, None
         stays = self._is_own[changes.partitions]
         others = np.flatnonzero(~self._is_own).tolist()
         return changes.where(stays), to_records(self._node.id, changes.where(~stays), others)
+
+    def _partitions_of(self, routes: pa.Array) -> np.ndarray:
+        """Many rows share a route, and hashing one costs several times as much as finding its like."""
+        if self._count == 1:
+            return partitions_for(routes, self._count)
+        distinct = binary.filled(routes).dictionary_encode()
+        partitions: np.ndarray = partitions_for(distinct.dictionary, self._count)[distinct.indices.to_numpy()]
+        return partitions
 
 
 def to_records(channel: str, changes: Changes, partitions: Sequence[int]) -> Send:

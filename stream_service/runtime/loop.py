@@ -11,12 +11,14 @@ from aiokafka.structs import TopicPartition
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.fetch import OutOfRange
 from stream_service.kafka.reader import Reader, read_together
+from stream_service.kafka.records import Records
 from stream_service.planner.channels import MATERIALIZE, is_exchange
 from stream_service.planner.plan import Plan
 from stream_service.runtime import rebuild, stop_conditions
 from stream_service.runtime.commits import Committer
 from stream_service.runtime.dataflow import Step
 from stream_service.runtime.debezium.backfill import backfill
+from stream_service.runtime.in_step import InStep
 from stream_service.runtime.inputs import IdleTimeout
 from stream_service.runtime.lookups.lookups import Lookups
 from stream_service.runtime.missed_deletes import MissedDeletes
@@ -57,6 +59,9 @@ class Loop:
         timeouts = {node.id: node.stream.idle_timeout_ms for node in plan.sources if node.timed}
         self._idle = {channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None}
         self._missed = MissedDeletes(cluster, committer, {n.id: n.stream for n in plan.sources if n.stream.is_keyed})
+        self._in_step = InStep(self._dataflow.sources)
+        for reader in (reader for channel, reader in readers.items() if channel in self._in_step):
+            reader.reads_evenly = True
         self._clocked_at = dict.fromkeys(self._idle, 0.0)
         self._took_records_at = 0.0
         self._purged: dict[TopicPartition, int] = {}
@@ -86,7 +91,7 @@ class Loop:
         if not self._idle:
             return _WAIT_MS
         # A shard doesn't know of the others' windows.
-        return _SHORT_WAIT_MS if self._dataflow.timers() or not self._is_alone else _NO_WINDOW_WAIT_MS
+        return _SHORT_WAIT_MS if self._dataflow.awaited() or not self._is_alone else _NO_WINDOW_WAIT_MS
 
     async def _recover(self) -> None:
         """Drains the exchanges' topics, and finishes the work that an earlier shard left."""
@@ -126,8 +131,12 @@ class Loop:
         if not any(reader.behind for reader in readers.values()):
             await committer.finish()
             await self._host.resources.pace.gather(self._took_records_at)
+        timed = {channel: reader for channel, reader in readers.items() if channel in self._in_step}
+        readers = {name: reader for name, reader in readers.items() if len(reader.paused) < len(reader.positions)}
         try:
-            fetched = await read_together(list(readers.values()), wait_ms)
+            # The others wait for a partition's first answer, so that mustn't wait for a record.
+            wait_ms = 0 if any(reader.unread for reader in timed.values()) else wait_ms
+            fetched = dict(zip(readers, await read_together(list(readers.values()), wait_ms), strict=True))
         except OutOfRange as error:
             topic, partition = error.partition
             channel = next(name for name, reader in readers.items() if reader.topic == topic)
@@ -135,18 +144,37 @@ class Loop:
             raise await stop_conditions.out_of_range(self._cluster, self._deployment, task, offset) from None
         now = time.monotonic()
         await committer.check_topics(False)
-        for channel, records in zip(readers, fetched, strict=True):
+        for channel, records in fetched.items():
             await self._missed.before(channel, records)
-            clocks = self._idle[channel].clocks(records) if channel in self._idle else {}
-            if records.ends or (clocks and self._is_time_to_advance(channel, clocks, now)):
-                self._dataflow.push(channel, records, clocks)
-                self._took_records_at = self._clocked_at[channel] = now
+        clocks = {name: self._idle[name].clocks(records) for name, records in fetched.items() if name in self._idle}
+        due = [(channel, records) for channel, records in fetched.items() if records.ends]
+        if timed and (due or any(reader.paused for reader in timed.values())):
+            due = await self._host.off_loop(self._level, due, timed)
+        for channel, records in due:
+            self._dataflow.push(channel, records)
+            self._took_records_at = now
+        for channel, own in clocks.items():
+            self._advance(channel, own, now)
         await self._run_steps()
         await self._pause_after(await self._missed.mend())
 
-    def _is_time_to_advance(self, channel: str, clocks: Mapping[int, int], now: float) -> bool:
+    def _level(self, fetched: list[tuple[str, Records]], timed: Mapping[str, Reader]) -> list[tuple[str, Records]]:
+        """The records that are due now. The partitions of those that must wait are paused."""
+        own = {channel: records for channel, records in fetched if channel in timed}
+        due = list(self._in_step.level(own, {channel: reader.unread for channel, reader in timed.items()}))
+        for channel, reader in timed.items():
+            reader.paused = self._in_step.waiting(channel)
+        return [*(each for each in fetched if each[0] not in timed), *due]
+
+    def _advance(self, channel: str, clocks: Mapping[int, int], now: float) -> None:
+        """Lets the idle partitions follow the clock, if a step is due anyway or that closes something."""
+        clocks = {
+            partition: time for partition, time in clocks.items() if partition not in self._readers[channel].paused
+        }
         is_due = now - self._clocked_at[channel] > (_IDLE_SECONDS if self._is_alone else _IDLE_SECONDS_AMONG_SHARDS)
-        return is_due or self._dataflow.would_close(channel, clocks)
+        if clocks and (is_due or self._dataflow.is_busy or self._dataflow.would_close(channel, clocks)):
+            self._dataflow.advance(channel, clocks)
+            self._clocked_at[channel] = now
 
     async def _run_steps(self) -> None:
         if not self._dataflow.is_busy:

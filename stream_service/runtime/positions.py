@@ -45,8 +45,9 @@ class Position(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     state_bytes: int = 0
     # An offset that the changelog's partition of this number has reached.
     changelog_end: int = 0
-    # In microseconds, for a source of a join with a window.
+    # For a source that follows event time: that in microseconds, and by the clock in milliseconds when it last moved.
     watermark: int | None = None
+    watermark_moved_at: int | None = None
     # Whether the operator that reads it has work left in this partition, as a hot key's.
     unfinished: bool = False
     # For a keyed source: a time in milliseconds at which nothing was left to read, and see `missed_deletes.py`.

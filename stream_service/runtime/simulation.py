@@ -12,7 +12,6 @@ from batch.sink import Sink
 from batch.stores.stores import Stores
 from stream_service.kafka.records import Entry, Records, Send, entries
 from stream_service.operators.lookup import LookupIndex
-from stream_service.operators.protocol import FOR_EVER
 from stream_service.planner.plan import Plan, SourceNode
 from stream_service.runtime.contents import Contents
 from stream_service.runtime.dataflow import Dataflow, Placement
@@ -25,6 +24,7 @@ from stream_service.runtime.problems import Problem
 from stream_service.state.stores import MemoryStore, Store
 from transform_core.objects import Stream, Table
 from transform_core.result import Result
+from transform_core.sql.frontier import FOR_EVER
 
 
 @dataclass
@@ -79,14 +79,14 @@ class Simulation:
 
     @property
     def time(self) -> int:
-        """In milliseconds: the latest event time that a join with a window has seen, or else the clock."""
+        """In milliseconds: the latest event time that a window has seen, or else the clock."""
         return self._clock if self._event_time is None else self._event_time
 
-    def publish(self, name: str, lines: Sequence[bytes]) -> None:
+    def publish(self, name: str, lines: Sequence[bytes], timestamp: int | None = None) -> None:
         """Appends rows unchecked, so that a bad one becomes a problem record."""
         intake = self._intakes[name]
         keys, values, _ = intake.prepare(lines, check=False)
-        self._append(name, intake.route(keys, values, self._clock))
+        self._append(name, intake.route(keys, values, timestamp or self._clock))
         self._clock += self._partitions[name]
 
     def feed(self, name: str, records: Records) -> None:
@@ -156,7 +156,9 @@ class Simulation:
         dataflow, target = input_.dataflow, input_.plan.compiled.transform.target.id
         for index in dataflow.indexes.values():
             self._refresh(index)
-        dataflow.push(input_.source.id, records, clocks)
+        dataflow.push(input_.source.id, records)
+        if clocks:
+            dataflow.advance(input_.source.id, clocks)
         for step in dataflow.steps():
             dataflow.settle(step)
             self.problems += step.problems

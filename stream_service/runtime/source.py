@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from stream_service.kafka.records import Records
+from stream_service.kafka.records import Piece, Records
 from stream_service.operators import provenance
 from stream_service.operators.calc import widest_row
 from stream_service.operators.protocol import (
-    NEVER,
     Changes,
     OperatorContext,
     Provenance,
@@ -29,6 +28,7 @@ from stream_service.runtime.shared_decoding import SharedDecoding
 from transform_core.formats import binary
 from transform_core.formats.stream import Decoded
 from transform_core.sql.engine import EngineFailure, EvaluationError
+from transform_core.sql.frontier import NEVER
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Source:
         self._stream, self._number = node.stream, number
         self._keeps_provenance, self._pauses_on = keeps_provenance, pauses_on
         self._calc = node.build(context)
+        self.event_time = EventTime(node.stream, context.partitions, context.state) if node.timed else None
         self._read = tuple(np.flatnonzero(self._calc.reads[: len(node.stream.columns)]).tolist())
         self._decoding = SharedDecoding(node.stream, self._read)
-        self.event_time = EventTime(node.stream, context.partitions, context.state) if node.timed else None
         # Each with the times that its idle partitions have reached after it, in microseconds.
         self.waiting: deque[tuple[Records, Mapping[int, int]]] = deque()
 
@@ -71,6 +71,13 @@ class Source:
 
     def watermarks(self, times: Mapping[int, int]) -> tuple[Watermark, ...]:
         return tuple(Watermark(self._number, partition, time) for partition, time in times.items() if time > NEVER)
+
+    def times_of(self, records: Records) -> np.ndarray:
+        assert self.event_time
+        return self.event_time.times_of(self._decode(records), np.clip(records.timestamps, 0, LAST_MS))[0]
+
+    def joined(self, pieces: Sequence[Piece], ends: Mapping[int, int]) -> Records:
+        return self._decoding.joined(pieces, ends)
 
     def next_batch(self) -> SourceBatch:
         """Of the first records that wait, or of as many as can be evaluated together."""

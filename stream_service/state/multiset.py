@@ -49,3 +49,11 @@ def members_of(scan: Scan, prefix: bytes, start: bytes = b"") -> Iterator[bytes]
         member = key[len(prefix) :]
         for _ in range(int.from_bytes(count, "little")):
             yield member
+
+
+def clear(state: State, prefixes: pa.Array, kind: bytes) -> None:
+    """Deletes all members that start with one of the prefixes."""
+    scan = state.scanner(kind)
+    gone = [key for prefix in sorted(prefixes.to_pylist()) for key, _ in scan(prefix, after(prefix))]
+    state.writes.update(dict.fromkeys(gone))
+    state.gained -= len(gone)

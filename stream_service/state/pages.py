@@ -23,6 +23,8 @@ def read_paged(state: State, keys: Sequence[bytes]) -> list[bytes | None]:
 
 
 def write_paged(state: State, key: bytes, old: bytes | None, new: bytes | None) -> None:
+    if old is None and key not in state.writes:
+        state.created.add(key)
     state.writes[key] = new and new[:PAGE_BYTES]
     for number in range(1, max(len(old or b""), len(new or b"")) // PAGE_BYTES + 1):
         page = (new or b"")[number * PAGE_BYTES : (number + 1) * PAGE_BYTES]

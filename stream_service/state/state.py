@@ -52,6 +52,8 @@ class State:
         self._sealed: deque[dict[bytes, bytes | None]] = deque()
         # The step under way. An operator assigns to it, and None deletes.
         self.writes: dict[bytes, bytes | None] = {}
+        # Keys that it is known to have created in that step. One that is deleted again is never written.
+        self.created: set[bytes] = set()
         # How many more rows it holds after that step, as the operator counts them.
         self.gained = 0
 
@@ -95,6 +97,9 @@ class State:
 
     def seal(self) -> tuple[Writes, int]:
         """Ends a step, and gives its writes and the rows gained. They stay visible until `forget`."""
+        for key in [key for key in self.created if self.writes[key] is None]:
+            del self.writes[key]
+        self.created = set()
         self._sealed.append(self.writes)
         gained, self.writes, self.gained = self.gained, {}, 0
         return self._sealed[-1], gained

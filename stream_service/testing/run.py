@@ -18,6 +18,7 @@ from stream_service.testing.live import live_workspace
 from stream_service.testing.play import Player
 from stream_service.testing.rigs import LiveRig, MemoryRig, NotRun
 from transform_core.errors import Refusals, Refused, WeirError
+from transform_core.plan.relations import Grouped, Join, OrderedWindow, Relation, SemiJoin, in_order
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,7 @@ async def _run(case: Case, kafka: Callable[[], str] | None) -> list[str]:
         with Sandbox(list(project.batches.values())) as sandbox:
             return await Player(case, project, MemoryRig(project.streams, plans, sandbox)).play()
     for plan in plans:
-        if any(join.window and any(join.keeps_unmatched) for join in plan.compiled.joins) and _is_fed(
-            plan, case, plans
-        ):
+        if any(map(_holds_rows_back, in_order([plan.compiled.plan]))) and _is_fed(plan, case, plans):
             name = plan.compiled.transform.name
             raise NotRun(f"it ends by closing the windows of {name}, which only the passing of time does on a broker.")
     async with live_workspace(kafka()) as workspace:
@@ -66,6 +65,12 @@ async def _run(case: Case, kafka: Callable[[], str] | None) -> list[str]:
         # A total has its row before any step.
         await workspace.wait()
         return await Player(case, project, LiveRig(workspace, plans)).play()
+
+
+def _holds_rows_back(step: Relation) -> bool:
+    if isinstance(step, Join):
+        return bool(step.window) and (any(step.keeps_unmatched) or (isinstance(step, SemiJoin) and step.anti))
+    return isinstance(step, OrderedWindow) or (isinstance(step, Grouped) and step.is_final)
 
 
 def _is_fed(plan: Plan, case: Case, plans: list[Plan]) -> bool:

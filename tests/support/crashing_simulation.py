@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from stream_service.catalog.models import operators_of
 from stream_service.kafka.records import Records, entries
-from stream_service.operators.protocol import FOR_EVER
 from stream_service.planner.channels import TARGET
 from stream_service.runtime.dataflow import Dataflow, Placement
 from stream_service.runtime.debezium.upserts import TRUNCATED
 from stream_service.runtime.intake import Intake
 from transform_core.formats.debezium import source_of
 from transform_core.formats.source_positions import Truncate
+from transform_core.sql.frontier import FOR_EVER
 
 # Some time in 2023, in milliseconds.
 START = 1_700_000_000_000
@@ -134,16 +134,24 @@ class Crashing:
             else:
                 self.problems += shard.commit()
 
+    def append(self, name, partition, value):
+        self._topics[name][partition].append((None, value, self._clock))
+
+    def advance(self, transform, channel, clocks):
+        """Once all has been read, these partitions have been idle until these times."""
+        self.settle()
+        for shard in transform.shards:
+            if own := {partition: time for partition, time in clocks.items() if partition in shard.own}:
+                shard.dataflow.advance(channel, own)
+                while shard.dataflow.sources[channel].waiting:
+                    self._step(shard, crashes=0)
+                while shard.unsettled:
+                    self.problems += shard.commit()
+
     def finish(self):
         for transform in self.transforms:
             for source in (source for source in transform.plan.sources if source.timed):
-                self.settle()
-                for shard in transform.shards:
-                    clocks = dict.fromkeys(shard.placement.own_of(source.id), FOR_EVER)
-                    shard.dataflow.push(source.id, Records.none(source.id), clocks)
-                    self._step(shard, crashes=0)
-                    while shard.unsettled:
-                        self.problems += shard.commit()
+                self.advance(transform, source.id, dict.fromkeys(range(transform.counts[source.id]), FOR_EVER))
         self.settle()
 
     def records(self, name):

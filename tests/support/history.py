@@ -1,8 +1,9 @@
-"""A seeded, endless history for four transforms, and what DuckDB makes of it."""
+"""A seeded, endless history for five transforms, and what DuckDB makes of it."""
 
 import asyncio
 import json
 from collections import Counter
+from datetime import datetime, timedelta
 
 import duckdb
 import pyarrow as pa
@@ -12,7 +13,9 @@ SOURCES = {
     "customers": "id INT PRIMARY KEY, mobile INT, home INT",
     "clicks": "id INT, page INT",
     "views": "id INT, page INT",
+    "beats": "id INT, device INT, ts TIMESTAMP",
 }
+SETTINGS = {"beats": ", time_column = 'ts', max_lateness = '15 seconds'"}
 # By target: its key, its sources and its statement.
 TRANSFORMS = {
     "billed": (
@@ -38,9 +41,24 @@ TRANSFORMS = {
         ["clicks", "views"],
         "SELECT c.id AS click, v.id AS seen FROM clicks c JOIN views v ON c.page = v.page",
     ),
+    "pulse": (
+        "",
+        ["beats"],
+        "SELECT CAST(EPOCH(window_end) AS BIGINT) AS ends, device, COUNT(*) AS n, SUM(id) AS total "
+        "FROM HOP(beats, ts, INTERVAL 10 SECOND, INTERVAL 20 SECOND) GROUP BY window_end, device",
+    ),
+}
+# Where DuckDB needs other words. A window is closed once the latest beat is 15 seconds past it.
+ORACLES = {
+    "pulse": "SELECT CAST(epoch(CAST(ts AS TIMESTAMP)) AS BIGINT) + ahead AS ends, device, count(*), sum(id) "
+    "FROM beats, (VALUES (10), (20)) v(ahead) GROUP BY 1, 2 "
+    "HAVING ends <= (SELECT epoch(CAST(max(ts) AS TIMESTAMP)) - 15 FROM beats)"
 }
 SQL = "".join(
-    [f"CREATE STREAM {name} ({columns}) WITH (partitions = 4);" for name, columns in SOURCES.items()]
+    [
+        f"CREATE STREAM {name} ({columns}) WITH (partitions = 4{SETTINGS.get(name, '')});"
+        for name, columns in SOURCES.items()
+    ]
     + [f"CREATE STREAM {name} {key} AS {select};" for name, (key, _, select) in TRANSFORMS.items()]
 )
 
@@ -68,7 +86,7 @@ class History:
         with duckdb.connect() as database:
             for name, rows in self._rows.items():
                 database.register(name, pa.Table.from_pylist(list(rows.values())))
-            return Counter(database.execute(TRANSFORMS[target][2]).fetchall())
+            return Counter(database.execute(ORACLES.get(target) or TRANSFORMS[target][2]).fetchall())
 
     def _round(self):
         random = self._random
@@ -84,6 +102,8 @@ class History:
             yield self._change("customers", near(), mobile=or_null(random.randrange(4)), home=random.randrange(4))
             for name in ("clicks", "views"):
                 yield self._change(name, self.published[name], page=or_null(near()))
+            time = datetime(2020, 1, 1) + timedelta(seconds=10 * (self.rounds - (random.random() < 0.2)))
+            yield self._change("beats", self.published["beats"], device=random.randrange(20), ts=str(time))
 
     def _change(self, name, identity, **fields):
         self.published[name] += 1

@@ -15,13 +15,14 @@ export async function transformPage({ name: given, every }) {
   const [path, report, isBatch] = [url`transforms/${name}`, h("div"), "versions" in facts];
   const flow = h("span.muted", listed(reads), " → ", listed(writes));
   const top = region(
-    ({ state, reason }) => [
+    ({ state, reason, waiting }) => [
       heading(name, [badge(state), flow], buttons(name, state, reason, isBatch && !facts.schedule, report)),
       reason && notice("warn", reason),
+      waiting && h("p.muted", waiting),
     ],
     ".stack",
   );
-  const onStatus = [({ state, reason }) => top.show({ state, reason })];
+  const onStatus = [(row) => top.show({ state: row.state, reason: row.reason, waiting: waitingOf(row) })];
   const body = isBatch
     ? await batchCards(name, facts.variables, report, every)
     : await streamingCards(path, writes[0], report, onStatus, every);
@@ -48,6 +49,9 @@ export async function transformPage({ name: given, every }) {
     body.after,
   ];
 }
+
+const waitingOf = ({ waits_for: place, waiting_since: since, freed_by: setting }) =>
+  since && `Windows wait for ${place}, since ${since}.${setting ? ` They are freed by its next records, or by ${setting}.` : ""}`;
 
 const listed = (names) => names.map((name, index) => [index ? ", " : "", objectLink(name)]);
 

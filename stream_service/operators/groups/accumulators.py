@@ -22,7 +22,7 @@ from transform_core.expressions.expression import Slot
 from transform_core.formats import binary
 from transform_core.plan.relations import Call, SortKey
 
-_CANDIDATE = b"x"
+CANDIDATE = b"x"
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class First(Accumulator):
         numbers, rows = taken.batch.numbers[picks], self._rows.encode(taken.columns, len(taken.weights)).take(picks)
         firsts = old[0]
         if self._is_updating:
-            prefixes = taken.batch.state_keys(_CANDIDATE, self._number.to_bytes(2))
+            prefixes = taken.batch.state_keys(CANDIDATE, self._number.to_bytes(2))
             counted = count_in(self._state, binary.joined(prefixes.take(numbers), rows), taken.weights[picks, None])
             is_gone = counted.after[:, 0] == 0
             gone, staying = counted.changes[is_gone], counted.changes[~is_gone]
@@ -100,7 +100,7 @@ class First(Accumulator):
         bereft = numbers[binary.flags(pc.equal(firsts.take(numbers), gone))]
         if not len(bereft):
             return firsts
-        rows, scan = firsts.to_pylist(), self._state.scanner(_CANDIDATE)
+        rows, scan = firsts.to_pylist(), self._state.scanner(CANDIDATE)
         for prefix, number in sorted(zip(prefixes.take(bereft).to_pylist(), bereft.tolist(), strict=True)):
             rows[number] = next(members_of(scan, prefix, rows[number]), None)
         return binary.column(rows)

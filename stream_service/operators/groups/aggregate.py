@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 
 from stream_service.operators import provenance
 from stream_service.operators.calc import ROW_BYTES
-from stream_service.operators.groups.accumulators import Accumulator, Count, First, Taken
-from stream_service.operators.groups.batch import LENGTH_BYTES, Batch, GroupRows, key_format
+from stream_service.operators.groups.accumulators import CANDIDATE, Accumulator, Count, First, Taken
+from stream_service.operators.groups.batch import LENGTH_BYTES, Batch, GroupOperator, GroupRows, Groups, key_format
 from stream_service.operators.groups.recompute import Group, Recomputer
 from stream_service.operators.groups.sums import DoubleSum, ExactSum, Variance
-from stream_service.operators.protocol import Changes, Operator, OperatorContext, Provenance, Reasons
-from stream_service.state.multiset import count_in, members_of
+from stream_service.operators.protocol import Changes, OperatorContext, Provenance, Reasons
+from stream_service.state.multiset import clear, count_in, members_of
 from stream_service.state.pages import read_paged, write_paged
 from stream_service.state.row_format import RowFormat
 from transform_core.expressions.expression import Slot
@@ -35,12 +35,12 @@ def aggregate_rows(programs: GroupPrograms) -> GroupRows:
     return GroupRows(programs, RowFormat([slot.type.arrow for slot in programs.columns]).encode)
 
 
-class Aggregate(Operator):
+class Aggregate(GroupOperator):
     """`is_updating` says whether its input takes rows back. Without keys, it has its row before any input."""
 
     def __init__(self, programs: GroupPrograms, is_updating: bool, context: OperatorContext) -> None:
+        super().__init__(context)
         self._programs, self._is_updating = programs, is_updating
-        self._state, self._report = context.state, context.report
         self._calls = {slot: call for slot, call in programs.calls.items() if call.function in INCREMENTAL}
         self._accumulators = [self._accumulator(*numbered) for numbered in enumerate(self._calls.values())]
         self._recomputer = programs.recomputation and Recomputer(programs.recomputation, is_window=False)
@@ -62,8 +62,7 @@ class Aggregate(Operator):
         keys = binary.joined(bytes(LENGTH_BYTES), row)
         return self.process(Changes([keys, None], zero, zero, zero, Provenance(position, position, position)))
 
-    def process(self, changes: Changes) -> Changes:
-        batch = Batch(changes, self._state)
+    def update(self, batch: Batch, is_quiet: bool) -> Changes:
         keys = batch.state_keys(_ENTRY).to_pylist()
         stored = read_paged(self._state, keys)
         old_counts, old_results, *old = self._entries.decode(binary.filled(binary.column(stored)))
@@ -88,10 +87,32 @@ class Aggregate(Operator):
         if failed := [group for group in reasons if exists[group]]:
             rows = self._rows(batch, np.array(failed), np.ones(len(failed)), binary.column([b""] * len(failed)))
             self._report(rows, dict(enumerate(map(reasons.__getitem__, failed))))
+        if is_quiet:
+            return Changes.no_keyed_rows()
         differs = ~binary.flags(pc.equal(old_results, results))
         gone, new = np.flatnonzero(differs & binary.is_present(old_results)), np.flatnonzero(differs & is_shown)
         both = pa.concat_arrays([old_results.take(gone), results.take(new)])
         return self._rows(batch, np.concatenate([gone, new]), np.repeat([-1, 1], [len(gone), len(new)]), both)
+
+    def close(self, groups: Groups, gives_rows: bool) -> Changes:
+        keys = groups.state_keys(_ENTRY).to_pylist()
+        stored = read_paged(self._state, keys)
+        for key, entry in zip(keys, stored, strict=True):
+            write_paged(self._state, key, entry, None)
+        self._state.gained -= len(stored) - stored.count(None)
+        calls = self._calls.values()
+        members = {
+            _ROW: bool(self._recomputer),
+            _DISTINCT_VALUE: any(call.distinct for call in calls),
+            CANDIDATE: self._is_updating and any(call.function in _PICKING for call in calls),
+        }
+        for kind in (kind for kind, is_kept in members.items() if is_kept):
+            clear(self._state, groups.state_keys(kind), kind)
+        if not gives_rows:
+            return Changes.no_keyed_rows()
+        results = self._entries.decode(binary.filled(binary.column(stored)))[1]
+        shown = np.flatnonzero(binary.is_present(results))
+        return self._rows(groups, shown, np.ones(len(shown)), results.take(shown))
 
     def _fold(self, old: Sequence[pa.Array], taken: Taken) -> tuple[list[pa.Array], dict[Slot, pa.Array], Reasons]:
         """What the accumulators now keep, each call's results, and by group why those can't be computed."""
@@ -145,7 +166,7 @@ class Aggregate(Operator):
             reasons |= {group.number: reason} if reason else {}
         return dict(zip(recomputation.results, recomputer.results.decode(binary.column(results)), strict=True)), reasons
 
-    def _rows(self, batch: Batch, numbers: np.ndarray, weights: np.ndarray, results: pa.Array) -> Changes:
+    def _rows(self, batch: Groups, numbers: np.ndarray, weights: np.ndarray, results: pa.Array) -> Changes:
         step = self._programs.step
         columns: Mapping[Slot, pa.Array] = {
             **dict(zip(step.slots, self._keys.decode(batch.groups.take(numbers), LENGTH_BYTES), strict=False)),

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 
-from stream_service.operators.groups.batch import LENGTH_BYTES, Batch
+from stream_service.operators.groups.batch import LENGTH_BYTES, Batch, GroupOperator, Groups, window_columns
 from stream_service.operators.groups.recompute import Group, Recomputer
-from stream_service.operators.protocol import Changes, Operator, OperatorContext
+from stream_service.operators.protocol import Changes, OperatorContext
 from stream_service.state.multiset import members_of
 from transform_core.formats import binary
 from transform_core.limits import MIB
@@ -30,14 +29,14 @@ Member = tuple[bytes, bytes]
 Copy = tuple[int, Member, int]
 
 
-class Over(Operator):
+class Over(GroupOperator):
     def __init__(self, programs: GroupPrograms, _: bool, context: OperatorContext) -> None:
         assert programs.recomputation
-        self._programs, self._state, self._report = programs, context.state, context.report
+        super().__init__(context)
+        self._programs = programs
         self._recomputer = Recomputer(programs.recomputation, is_window=True)
 
-    def process(self, changes: Changes) -> Changes:
-        batch = Batch(changes, self._state)
+    def update(self, batch: Batch, is_quiet: bool) -> Changes:
         prefixes = batch.state_keys(_ROW).to_pylist()
         stored: dict[int, Counter[Member]] = {}
         gone: list[Copy] = []
@@ -56,9 +55,19 @@ class Over(Operator):
                 if own:
                     gone += [(group, member, copy) for copy in range(has, had)]
                     new += [(group, member, copy) for copy in range(had, has)]
-        if not (gone or new):
+        if is_quiet or not (gone or new):
             return Changes.no_keyed_rows()
         return self._rows(batch, [*gone, *new], np.repeat([-1, 1], [len(gone), len(new)]))
+
+    def close(self, groups: Groups, gives_rows: bool) -> Changes:
+        scan, prefixes, copies = self._state.scanner(_ROW), groups.state_keys(_ROW).to_pylist(), list[Copy]()
+        for prefix, group in sorted(zip(prefixes, range(len(groups)), strict=True)):
+            for stored, count in Counter(members_of(scan, prefix)).items():
+                self._state.writes[prefix + stored] = None
+                self._state.gained -= count
+                member = _parts(stored)
+                copies += [(group, member, copy) for copy in range(count) if gives_rows and member[1]]
+        return self._rows(groups, sorted(copies), np.ones(len(copies))) if copies else Changes.no_keyed_rows()
 
     def _touched(self, batch: Batch, prefixes: list[bytes], stored: dict[int, Counter[Member]]) -> Iterator[Group]:
         """Each group whose rows differ after the batch, with those. What it had goes into `stored`."""
@@ -75,15 +84,14 @@ class Over(Operator):
                 rows.update(row for row, _ in stored[group].elements())
                 yield Group(group, sorted(rows.elements()))
 
-    def _rows(self, batch: Batch, copies: list[Copy], weights: np.ndarray) -> Changes:
-        programs, recomputer = self._programs, self._recomputer
+    def _rows(self, batch: Groups, copies: list[Copy], weights: np.ndarray) -> Changes:
         groups, members, numbers = zip(*copies, strict=True)
         rows, results = map(binary.column, zip(*members, strict=True))
-        inputs: dict[object, pa.Array] = dict(zip(programs.columns, recomputer.rows.decode(rows), strict=True))
-        columns = {slot: inputs[column] for slot, column in programs.passed.items()}
-        columns |= zip(programs.calls, recomputer.results.decode(results), strict=True)
+        columns = window_columns(
+            self._programs, self._recomputer.rows.decode(rows), self._recomputer.results.decode(results)
+        )
         identities = binary.joined(binary.fixed(np.array(numbers, np.int64)), rows, results)
-        return batch.output(list(map(columns.get, programs.step.slots)), np.array(groups), weights, identities)
+        return batch.output(columns, np.array(groups), weights, identities)
 
 
 def _parts(member: bytes) -> Member:

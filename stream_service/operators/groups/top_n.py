@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_service.operators.groups.batch import Batch, GroupRows
+from stream_service.operators.groups.batch import Batch, GroupOperator, GroupRows, Groups
 from stream_service.operators.groups.ranked_rows import RankedRows, order_key
-from stream_service.operators.protocol import Changes, Operator, OperatorContext
-from stream_service.state.multiset import count_in, members_of
+from stream_service.operators.protocol import Changes, OperatorContext
+from stream_service.state.multiset import clear, count_in, members_of
 from stream_service.state.pages import read_paged, write_paged
 from transform_core.formats import binary
 from transform_core.plan import relations
@@ -41,18 +41,18 @@ def _ranked_rows(programs: GroupPrograms) -> RankedRows:
     return RankedRows(call.order, programs.ties, list(programs.passed.values()))
 
 
-class TopN(Operator):
+class TopN(GroupOperator):
     """`is_updating` says whether its input takes rows back."""
 
     def __init__(self, programs: GroupPrograms, is_updating: bool, context: OperatorContext) -> None:
         assert isinstance(programs.step, relations.TopN)
-        self._programs, self._is_updating, self._state = programs, is_updating, context.state
+        super().__init__(context)
+        self._programs, self._is_updating = programs, is_updating
         self._count, self._function = programs.step.count, programs.step.calls[0].function
         self._rows = _ranked_rows(programs)
 
-    def process(self, changes: Changes) -> Changes:
-        batch, state = Batch(changes, self._state), self._state
-        keys = batch.state_keys(_TOP).to_pylist()
+    def update(self, batch: Batch, is_quiet: bool) -> Changes:
+        state, keys = self._state, batch.state_keys(_TOP).to_pylist()
         stored = read_paged(state, keys)
         tops = [_decode(entry) if entry else [] for entry in stored]
         gone: list[tuple[int, Ranked]] = []
@@ -64,11 +64,24 @@ class TopN(Operator):
                 continue
             write_paged(state, keys[group], stored[group], _encode(top) if top else None)
             state.gained += 0 if self._is_updating else len(top) - len(old)
+            if is_quiet:
+                continue
             before = self._ranked(old)
             staying = set(before).intersection(ranked)
             gone += [(group, each) for each in before if each not in staying]
             new += [(group, each) for each in ranked if each not in staying]
         return self._output(batch, gone, new)
+
+    def close(self, groups: Groups, gives_rows: bool) -> Changes:
+        keys, rows = groups.state_keys(_TOP).to_pylist(), list[tuple[int, Ranked]]()
+        for group, (key, entry) in enumerate(zip(keys, read_paged(self._state, keys), strict=True)):
+            write_paged(self._state, key, entry, None)
+            rows += [(group, each) for each in self._ranked(_decode(entry) if entry else [])]
+        if self._is_updating:
+            clear(self._state, groups.state_keys(_ROW), _ROW)
+        else:
+            self._state.gained -= len(rows)
+        return self._output(groups, [], rows if gives_rows else [])
 
     def _merged(self, batch: Batch, tops: Sequence[list[bytes]]) -> Iterator[tuple[int, Iterable[bytes]]]:
         """By group, in order, the rows that can be in its top."""
@@ -102,7 +115,7 @@ class TopN(Operator):
             ranked += [(rank, copy, row) for _, equal in groupby(peers) for copy, row in enumerate(equal)]
         return ranked
 
-    def _output(self, batch: Batch, gone: Sequence[tuple[int, Ranked]], new: Sequence[tuple[int, Ranked]]) -> Changes:
+    def _output(self, batch: Groups, gone: Sequence[tuple[int, Ranked]], new: Sequence[tuple[int, Ranked]]) -> Changes:
         if not (gone or new):
             return Changes.no_keyed_rows()
         groups, ranked = zip(*gone, *new, strict=True)

@@ -73,7 +73,7 @@ class Chunk:
         assert self._intervals is not None
         unmatched: dict[bytes, bytes] = {}
         for key in self._intervals.expired(side, lambda: self.room > 0):
-            entry = self._state.get(key) if self._keeps[side] else None
+            entry = self._state.get(key) if self._keeps[side] and not self._shows_matched else None
             if entry and not MATCHES.unpack_from(entry)[0]:
                 unmatched[key] = entry
             self._state.writes[key] = None
@@ -99,7 +99,7 @@ class Chunk:
             changed, before = changed[before == 0], before[before == 0]
         after, keys, entries = before + gains[changed], rows.keys.take(changed), rows.entries.take(changed)
         self._state.writes.update(zip(keys.to_pylist(), counting(entries, after).to_pylist(), strict=True))
-        if self._intervals:
+        if self._intervals and not self._shows_matched:
             return []
         # Pairs are in the order of these rows.
         causes = pairs.causes.take(np.searchsorted(rows.picks, changed, "right") - 1)
@@ -116,7 +116,7 @@ class Chunk:
         self._state.gained += old.null_count - new.null_count
         if self._intervals:
             self._intervals.add(side, keys)
-        elif self._keeps[side]:
+        if self._keeps[side] and (self._shows_matched or not self._intervals):
             self.output.append(
                 Pairs.alone(side, keys, new, changes.causes[part], adds=True)[is_row & self._is_shown(matches)]
             )

@@ -18,10 +18,12 @@ from stream_service.operators.join.backlog import Backlog, Bookmark
 from stream_service.operators.join.chunk import Chunk, Met
 from stream_service.operators.join.conditions import Conditions
 from stream_service.operators.join.intervals import Intervals
-from stream_service.operators.join.layout import JOIN_KEY_AT, MATCHES, SIDES, time_at, time_bytes
+from stream_service.operators.join.layout import JOIN_KEY_AT, MATCHES, SIDES
 from stream_service.operators.join.pairs import Pairs, SideLayout
 from stream_service.operators.join.side_changes import NetChanges, SideChanges
-from stream_service.operators.protocol import Changes, Operator, OperatorContext
+from stream_service.operators.protocol import Awaited, Changes, Operator, OperatorContext
+from stream_service.operators.watermarks import Senders
+from stream_service.state.timers import time_at, time_bytes
 from transform_core.formats import binary
 from transform_core.sql.join_programs import JoinPrograms
 
@@ -30,19 +32,17 @@ _AFTER_ALL_ROWS = b"\xff"
 
 
 class Join(Operator):
-    """`sources` has, by side, the numbers of the sources that feed it."""
-
     def __init__(
         self,
         programs: JoinPrograms,
         layouts: Sequence[SideLayout],
-        sources: Sequence[Sequence[int]],
+        senders: Senders | None,
         context: OperatorContext,
     ) -> None:
         bound = programs.join.window
         self._state, self._join = context.state, programs.join
         self._conditions = Conditions(programs, layouts, context.report)
-        self._intervals = Intervals(bound, sources, context) if bound else None
+        self._intervals = Intervals(bound, senders, context) if bound and senders else None
         self._backlog = Backlog(context.state, context.partitions)
 
     @property
@@ -50,13 +50,13 @@ class Join(Operator):
         due = [self._intervals.due(side) for side in range(len(SIDES))] if self._intervals else []
         return self._backlog.partitions.union(*due)
 
-    def timers(self) -> Sequence[int]:
-        return self._intervals.timers() if self._intervals else ()
+    def awaited(self) -> Sequence[Awaited]:
+        return self._intervals.awaited() if self._intervals else ()
 
     def process(self, changes: Changes) -> Changes:
         chunk = self._new_chunk()
         if self._intervals:
-            self._intervals.note(changes.watermarks)
+            self._intervals.watermarks.note(changes.watermarks)
         sides = binary.read_fixed(changes.keys, 0, "S1")
         for side in (side for side, name in enumerate(SIDES) if name in sides):
             net = self.net_changes(side, changes.where(sides == SIDES[side]))
@@ -98,7 +98,8 @@ class Join(Operator):
             chunk.expire(side)
         pairs = Pairs.chained(chunk.output)
         pairs = pairs and self._conditions.without_witnesses(pairs)
-        return self._conditions.typed(pairs) if pairs else replace(Changes.no_keyed_rows(), columns=[])
+        output = self._conditions.typed(pairs) if pairs else replace(Changes.no_keyed_rows(), columns=[])
+        return self._intervals.watermarks.following(output, self.unfinished) if self._intervals else output
 
     def _meet(self, changes: SideChanges, chunk: Chunk, bookmark: Bookmark | None = None) -> int:
         """Pairs one side's changes with the other's rows until the chunk is full. Gives how many are finished."""

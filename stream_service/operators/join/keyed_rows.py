@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.operators.calc import ROW_BYTES
-from stream_service.operators.join.layout import EQUAL, JOIN_KEY_AT, SIDES, WITNESS, exchange_keys, microseconds
+from stream_service.operators.join.layout import EQUAL, JOIN_KEY_AT, SIDES, WITNESS, exchange_keys
 from stream_service.operators.protocol import Packed
 from stream_service.state.row_format import RowFormat
+from stream_service.state.timers import microseconds
 from transform_core.formats import binary
 from transform_core.sql.join_programs import JoinPrograms
 

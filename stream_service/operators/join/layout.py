@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_service.operators.protocol import FOR_EVER, NEVER, Changes
+from stream_service.operators.protocol import Changes
 from stream_service.operators.provenance import POSITION
 from stream_service.state.state import KIND_AT, PREFIX_BYTES
+from stream_service.state.timers import TIME_BYTES, times_bytes
 from transform_core.formats import binary
 
 SIDES = (b"L", b"R")
 MATCHES = struct.Struct(">Q")
 COLUMNS_AT = MATCHES.size + POSITION.size
-TIME_BYTES = 8
 # Where a key in the state has its join key.
 JOIN_KEY_AT = PREFIX_BYTES + 4
 # What a join key that can match starts with. The others are witnesses': see `keyed_rows.py`.
@@ -63,25 +63,6 @@ def row_ids_of(keys: pa.Array, timed: bool) -> pa.Array:
 def of_kind(keys: pa.Array, kind: bytes) -> pa.Array:
     """With another kind in the place of their side."""
     return pc.binary_replace_slice(keys, KIND_AT, PREFIX_BYTES, kind)
-
-
-def time_bytes(microseconds: int) -> bytes:
-    """Bytes that sort as the times do."""
-    return (min(max(microseconds, NEVER), FOR_EVER) + 2**63).to_bytes(TIME_BYTES)
-
-
-def times_bytes(microseconds: np.ndarray) -> pa.Array:
-    return binary.fixed((microseconds.astype(np.uint64) + np.uint64(2**63)).astype(">u8"))
-
-
-def time_at(key: bytes, place: int) -> int:
-    return int.from_bytes(key[place : place + TIME_BYTES]) - 2**63
-
-
-def microseconds(timestamps: pa.Array) -> np.ndarray:
-    """A NULL time can match nothing, so it counts as long past."""
-    times: np.ndarray = timestamps.cast(pa.int64()).fill_null(NEVER).to_numpy().copy()
-    return times
 
 
 def matches_of(entries: pa.Array) -> np.ndarray:

@@ -28,7 +28,7 @@ class DebeziumSource(Source):
         accepted: Sequence[Truncate] | None,
     ) -> None:
         super().__init__(node, number, context, True, pauses_on)
-        count = context.source_partitions[number]
+        count = context.sender_partitions[number]
         self.upserts = Upserts(node.stream, self._read, context.state, count, context.partitions, accepted)
         self._unreported = dict.fromkeys(context.partitions, len(accepted)) if accepted else {}
 

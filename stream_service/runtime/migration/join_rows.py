@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_service.operators.join.keyed_rows import KeyedRows
-from stream_service.operators.join.layout import EQUAL, SIDES, TIME_BYTES, exchange_keys
+from stream_service.operators.join.layout import EQUAL, SIDES, exchange_keys
 from stream_service.runtime.exchange import MESSAGE_BYTES
 from stream_service.runtime.migration.row_ids import converted_ids
+from stream_service.state.timers import TIME_BYTES
 from transform_core import types
 from transform_core.errors import StateLost
 from transform_core.formats import binary

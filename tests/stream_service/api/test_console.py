@@ -70,6 +70,20 @@ async def test_a_transform_from_the_editor_to_its_output(served, page):
     await expect(page.locator(".traced span")).to_have_text(["twice", "amount"])
 
 
+async def test_what_holds_windows_back_is_named_everywhere(served, page):
+    sql = """CREATE STREAM s (ts TIMESTAMP) WITH (partitions = 2, time_column = 'ts', max_lateness = '1 second');
+    CREATE STREAM o AS SELECT COUNT(*) AS n FROM TUMBLE(s, ts, INTERVAL 1 MINUTE) GROUP BY window_start"""
+    assert any("no idle_timeout is declared" in note for note in (await served.weir.check(sql=sql)).notes)
+    await served.weir.deploy(sql=sql)
+    await served.weir.publish("s", [{"ts": "2020-01-01"}])
+    await served.weir.wait()
+    await page.goto("/#/transforms/o")
+    await expect(page.get_by_text("Windows wait for")).to_contain_text("partition 1, since 20")
+    await expect(page.get_by_text("Windows wait for")).to_contain_text("setting idle_timeout on s")
+    (metric,) = (line for line in (await served.admin.get("/metrics")).text.splitlines() if "partition 1" in line)
+    assert metric.startswith('weir_watermark_waiting_since_timestamp_seconds{freed_by="setting idle_timeout on s"')
+
+
 async def test_a_batch_run_is_followed(served, page, tmp_path):
     await served.weir.deploy(**holding(tmp_path / "gate"))
     await served.weir.load("items", [{"id": n} for n in range(1200)])

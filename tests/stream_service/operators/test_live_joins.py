@@ -57,7 +57,7 @@ async def test_state_shrinks_to_about_the_window(weir):
 
 
 async def test_windows_wait_for_the_slowest_partition(weir):
-    kafka = Kafka(weir)
+    kafka, began = Kafka(weir), datetime.now(UTC).replace(microsecond=0)
     await weir.deploy(sql=sources(1, 2, TIMED) + PAIRS.replace("JOIN", "LEFT JOIN") + WITHIN)
     await kafka.produce("a", [{"n": 1, "k": 1, "ts": at(0)}, {"n": 2, "k": 2, "ts": at(100)}])
     await kafka.produce("b", [{"n": 3, "k": 3, "ts": at(100)}])
@@ -65,6 +65,8 @@ async def test_windows_wait_for_the_slowest_partition(weir):
     await weir.wait()
     status = await status_of(weir, "pairs")
     assert (status["waits_for"], status["watermark"]) == (f"{kafka.topic('b')}, partition 1", at(1))
+    assert status["freed_by"] == "setting idle_timeout on b"
+    assert began <= datetime.fromisoformat(status["waiting_since"]) <= datetime.now(UTC)
     assert await pairs(weir) == []
     await kafka.produce("b", [{"n": 5, "k": 5, "ts": at(50)}], partition=1)
     await weir.wait()

@@ -5,7 +5,7 @@ import sys
 import time
 from functools import partial
 
-from stream_service.query.status import instant
+from stream_service.query.event_time import instant
 
 
 def test_a_process_whose_worker_has_died_ends_and_leaves_no_files(tmp_path):
