@@ -54,7 +54,7 @@ bench: $(INSTALLED) java
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks.streaming --chart docs/benchmarks.png
 	$(BIN)/python -m benchmarks.steady --engines Weir,Streams,Flink
-	for name in footprint worker groups batch tpch; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in footprint worker groups replay nexmark batch tpch; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The tests start hundreds of processes. Where Python may not write its cache, each would compile Weir again.
 .PHONY: bytecode

@@ -19,9 +19,10 @@ from benchmarks.workloads.contacts import KEYED_UNION, UNION
 from benchmarks.workloads.flights import FLIGHTS
 from benchmarks.workloads.nexmark import NEXMARK
 from benchmarks.workloads.orders import orders
+from benchmarks.workloads.windows import HOP, TUMBLE
 from benchmarks.workloads.workload import Workload
 
-_WORKLOADS = {workload.name: workload for workload in (UNION, KEYED_UNION, orders(), FLIGHTS, *NEXMARK)}
+_WORKLOADS = {workload.name: workload for workload in (UNION, KEYED_UNION, orders(), FLIGHTS, TUMBLE, HOP, *NEXMARK)}
 _PEERS = {"Streams": peers.streams, "Flink": peers.flink, "Quix": peers.quix, "Faust": peers.faust, "Copy": peers.copy}
 _SHARES = {"Quix": 0.1, "Faust": 0.02}
 
@@ -41,7 +42,7 @@ async def measure_all(
             elif source in copied:
                 own[name] = copied[source]
             else:
-                plain = replace(workload, select=f"FROM ${source.name}", preloaded=None, key=source.key)
+                plain = replace(workload, select=f"FROM ${source.name}", preloaded=None, key=source.key, duckdb=None)
                 own[name] = copied[source] = await measure(broker, start, plain, scale, rounds)
             print(f"{workload.name:12}{name:9}{own[name]}", flush=True)
     return results

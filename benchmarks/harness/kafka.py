@@ -44,22 +44,22 @@ class Publisher:
         self._producer, self._topic = producer, topic
         self._turn = 0
 
-    async def send(self, keys: pa.ChunkedArray, values: pa.ChunkedArray) -> None:
-        now = time.time_ns() // 1_000_000
-        for partition, records in self._by_partition(keys.to_pylist(), values.to_pylist()).items():
+    async def send(self, keys: pa.ChunkedArray, values: pa.ChunkedArray, timestamps: list[int] | None = None) -> None:
+        times = timestamps or [time.time_ns() // 1_000_000] * len(values)
+        for partition, records in self._by_partition(keys.to_pylist(), values.to_pylist(), times).items():
             batch = self._producer.create_batch()
-            for key, value in records:
-                if batch.append(timestamp=now, key=key, value=value) is None:
+            for key, value, timestamp in records:
+                if batch.append(timestamp=timestamp, key=key, value=value) is None:
                     await self._producer.send_batch(batch, self._topic.name, partition=partition)
                     batch = self._producer.create_batch()
-                    batch.append(timestamp=now, key=key, value=value)
+                    batch.append(timestamp=timestamp, key=key, value=value)
             await self._producer.send_batch(batch, self._topic.name, partition=partition)
 
-    def _by_partition(self, keys: list[bytes | None], values: list[bytes]) -> dict[int, list[tuple]]:
+    def _by_partition(self, keys: list[bytes | None], values: list[bytes], times: list[int]) -> dict[int, list[tuple]]:
         placed: dict[int, list[tuple]] = {}
-        for turn, (key, value) in enumerate(zip(keys, values, strict=True), self._turn):
-            number = turn if key is None else murmurhash2(key, _JAVA_PARTITIONER_SEED) & 0x7FFFFFFF
-            placed.setdefault(number % self._topic.partitions, []).append((key, value))
+        for turn, record in enumerate(zip(keys, values, times, strict=True), self._turn):
+            number = turn if record[0] is None else murmurhash2(record[0], _JAVA_PARTITIONER_SEED) & 0x7FFFFFFF
+            placed.setdefault(number % self._topic.partitions, []).append(record)
         self._turn += len(values)
         return placed
 
@@ -91,13 +91,16 @@ async def publishing(topic: Topic) -> AsyncIterator[Publisher]:
         yield Publisher(producer, topic)
 
 
-async def load(topic: Topic, keys: pa.ChunkedArray, values: pa.ChunkedArray) -> None:
+async def load(
+    topic: Topic, keys: pa.ChunkedArray, values: pa.ChunkedArray, timestamps: list[int] | None = None
+) -> None:
     """In one transaction, so that the records all appear as this returns."""
     options = {"transactional_id": f"{topic.name}-loader", "transaction_timeout_ms": 900_000}
     async with _producer(topic, **options) as producer, producer.transaction():
         publisher = Publisher(producer, topic)
         for start in range(0, len(values), _SLICE):
-            await publisher.send(keys[start : start + _SLICE], values[start : start + _SLICE])
+            part = slice(start, start + _SLICE)
+            await publisher.send(keys[part], values[part], timestamps and timestamps[part])
 
 
 @asynccontextmanager

@@ -37,6 +37,12 @@ class Oracle:
         part = self._tables[source][start:end]
         return part["_key"], part["_value"]
 
+    def timestamps(self, source: Source, start: int, end: int) -> list[int] | None:
+        """Kafka's, in milliseconds, unless they are the clock's."""
+        if source.time != "_timestamp":
+            return None
+        return self._tables[source][start:end]["ts"].cast(pa.timestamp("ms")).cast(pa.int64()).to_pylist()
+
     def rows(self, source: Source) -> pa.Table:
         return self._tables[source].drop_columns(["n", "_key", "_value"])
 
@@ -63,4 +69,4 @@ class Oracle:
             _DATABASE.register(f"all_{source.name}", table[: source.count or end].drop_columns(["_key", "_value"]))
             rows = f"SELECT * EXCLUDE n FROM all_{source.name} WHERE NOT ({source.spoilt})"
             _DATABASE.execute(f"CREATE OR REPLACE VIEW own_{source.name} AS {rows}")
-        return _DATABASE.sql(self.workload.statement("own"))
+        return _DATABASE.sql(self.workload.statement("own", self.workload.duckdb))

@@ -27,7 +27,7 @@ _TIMESTAMPS = "'value.json.timestamp-format.standard' = 'ISO-8601'"
 
 
 def can_run(engine: str, workload: Workload) -> bool:
-    if workload.is_updating:
+    if workload.is_updating or workload.source.time:
         return engine not in ("Streams", "Quix", "Faust")
     return not (engine == "Faust" and " JOIN " in workload.select)
 
@@ -45,9 +45,9 @@ def flink(run: Run, checkpoint_ms: int = 500, mini_batches: bool = True) -> Abst
     source = "'properties.isolation.level' = 'read_committed', 'properties.max.partition.fetch.bytes' = '8388608'"
     columns = ", ".join(f"{name} {type_}" for name, type_ in run.oracle.columns.items())
     script = [
-        *(_flink_table(run, each.name, each.columns, each.key, source) for each in workload.sources),
+        *(_flink_table(run, each.name, each.columns, each.key, source, each.time) for each in workload.sources),
         _flink_table(run, run.target_name, columns, workload.key, sink),
-        f"INSERT INTO {run.target.name} {workload.statement(run.name, flink=True)}",
+        f"INSERT INTO {run.target.name} {workload.statement(run.name, workload.flink)}",
     ]
     return _java("flink", ["FlinkPeer"], run, str(checkpoint_ms), str(mini_batches), *script)
 
@@ -103,9 +103,12 @@ def _compiled(name: str, classes: list[str]) -> str:
     return os.pathsep.join([str(folder), jars])
 
 
-def _flink_table(run: Run, name: str, columns: str, key: str | None, options: str) -> str:
+def _flink_table(run: Run, name: str, columns: str, key: str | None, options: str, time: str | None = None) -> str:
     columns = re.sub(r"\b([a-z_]\w*) (?=[A-Z])", r"`\1` ", columns).replace("STRUCT", "ROW")
     columns = columns.replace("VARCHAR", "STRING").replace("TIMESTAMP", "TIMESTAMP_LTZ(3)")
+    if time:
+        columns += ", `_timestamp` TIMESTAMP_LTZ(3) METADATA FROM 'timestamp'" * (time == "_timestamp")
+        columns += f", WATERMARK FOR `{time}` AS `{time}` - INTERVAL '0.5' SECOND"
     if key:
         columns += f", PRIMARY KEY ({key}) NOT ENFORCED"
         key_format = "json" if run.workload.is_updating else "raw"

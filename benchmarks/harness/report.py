@@ -21,7 +21,9 @@ _TABLES: dict[str, Callable[[Result], str]] = {
 }
 _TIMES_THE_JVM = {"union": 2, "union-keyed": 2, "orders": 3}
 _TIMES_FLINK = {
-    "Nexmark's append-only queries": ({each.name for each in NEXMARK if not each.is_updating}, 2),
+    "Nexmark's append-only queries": ({each.name for each in NEXMARK if not (each.is_updating or each.duckdb)}, 2),
+    "Nexmark's windows": ({each.name for each in NEXMARK if each.duckdb}, 3),
+    "Tumbling windows": ({"tumble"}, 2),
     "Nexmark's updating queries": ({each.name for each in NEXMARK if each.is_updating}, 3),
 }
 _COLOURS = {"Weir": "#0b7285", "Streams": "#e8590c", "Flink": "#f59f00", "Quix": "#868e96", "Faust": "#343a40"}
@@ -57,6 +59,9 @@ def _judge(results: Results, when: str, rate: Callable[[Result], float], speed: 
         if times := _TIMES_THE_JVM.get(name):
             judge(f"{name}, {when}, per CPU-s / the faster JVM", rate(weir) / max(map(rate, jvm)), "at least", times)
         judge(f"{name}, {when}, per s / the faster JVM", speed(weir) / max(map(speed, jvm)), "at least", 1)
+    if (by_weir := _run_by(results, "Weir")).keys() >= {"tumble", "hop"}:
+        cost = rate(by_weir["tumble"]["Weir"]) / rate(by_weir["hop"]["Weir"])
+        judge(f"a hop of 60 slides, {when}, CPU / a tumble", cost, "at most", 1.5)
     by_flink = _run_by(results, "Weir", "Flink")
     for label, (names, times) in _TIMES_FLINK.items():
         if ratios := [rate(own["Weir"]) / rate(own["Flink"]) for name, own in by_flink.items() if name in names]:

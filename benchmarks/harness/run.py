@@ -49,14 +49,15 @@ class Run:
                 parquet.write_table(self.oracle.rows(source), self.file(source))
             else:
                 await kafka.create({self.topic(source.name): _COMPACTED if source.key else _KEPT})
-                await kafka.load(self.topic(source.name), *self.oracle.records(source, 0, source.count or backlog))
+                await self.load(0, source.count or backlog, source)
 
     async def create_target(self) -> None:
         await kafka.create({self.target: _COMPACTED if self.workload.key else _KEPT})
 
-    async def load(self, start: int, end: int) -> None:
-        source = self.workload.source
-        await kafka.load(self.topic(source.name), *self.oracle.records(source, start, end))
+    async def load(self, start: int, end: int, source: Source | None = None) -> None:
+        """By default, of the main source."""
+        part = source or self.workload.source, start, end
+        await kafka.load(self.topic(part[0].name), *self.oracle.records(*part), self.oracle.timestamps(*part))
 
 
 Starter = Callable[[Run], AbstractContextManager[Engine]]

@@ -61,14 +61,15 @@ def _write_sql(folder: Path, runs: Sequence[Run]) -> Path:
     for run in runs:
         for source in run.workload.sources:
             name = f"{run.name}_{source.name}"
-            (folder / f"{name}.sql").write_text(_declaration(name, source))
+            (folder / f"{name}.sql").write_text(declaration(name, source))
         (folder / f"to_{run.target.name}.sql").write_text(_transform(run))
     return folder
 
 
-def _declaration(name: str, source: Source) -> str:
+def declaration(name: str, source: Source) -> str:
     key = f", PRIMARY KEY ({source.key})" if source.key else ""
-    settings = f" WITH ({source.settings})" if source.settings else ""
+    listed = f"time_column = '{source.time}', max_lateness = '500 milliseconds'" if source.time else source.settings
+    settings = f" WITH ({listed})" if listed else ""
     return f"CREATE {'TABLE' if source.is_table else 'STREAM'} {name} ({source.columns}{key}){settings}"
 
 

@@ -3,6 +3,9 @@
 Their values come to about 200, 500 and 100 bytes, and JSON's names are on top of that.
 """
 
+from dataclasses import replace
+
+from benchmarks.workloads.windows import windowed
 from benchmarks.workloads.workload import Source, Workload
 
 _COLUMNS = """event_type INT,
@@ -33,7 +36,7 @@ FROM (
     TIMESTAMP '2030-01-01' + to_milliseconds(n * 347) AS ts
   FROM numbers)"""
 
-_VIEWS = """WITH
+VIEWS = """WITH
 people AS (SELECT e.person.id AS id, e.person.name AS name, e.person.city AS city, e.person.state AS state
   FROM $events AS e WHERE event_type = 0),
 auctions AS (SELECT e.auction.id AS id, e.auction.item AS item, e.auction.description AS description,
@@ -130,11 +133,58 @@ def _in_flink(query: str) -> str:
 
 
 def _workload(number: int, key: str | None, query: str) -> Workload:
-    counts, in_flink = (1_000_000, 250_000) if key else (2_000_000, 500_000), _VIEWS + _in_flink(query)
-    return Workload(f"q{number}", _EVENTS, _VIEWS + query, *counts, key, flink=in_flink, is_updating=bool(key))
+    counts, in_flink = (1_000_000, 250_000) if key else (2_000_000, 500_000), VIEWS + _in_flink(query)
+    return Workload(f"q{number}", _EVENTS, VIEWS + query, *counts, key, flink=in_flink, is_updating=bool(key))
+
+
+# For these, 10,000 events come each second, and each has its time beside its parts.
+_TIMED_ROWS = _ROWS.replace("'2030-01-01' + to_milliseconds(n * 347)", "'2020-01-01' + to_seconds(n // 10000)")
+TIMED_EVENTS = Source(
+    "events", f"ts TIMESTAMP, {_COLUMNS}", lambda: _TIMED_ROWS.replace("n, kind,", "n, ts, kind,"), time="ts"
+)
+TIMED_VIEWS = """WITH
+people AS (SELECT e.person.id AS id, e.person.name AS name, {0} FROM $events AS e WHERE event_type = 0),
+auctions AS (SELECT e.auction.seller AS seller, {0} FROM $events AS e WHERE event_type = 1),
+bids AS (SELECT e.bid.auction AS auction, e.bid.bidder AS bidder, e.bid.price AS price, e.bid.extra AS extra, {0}
+  FROM $events AS e WHERE event_type = 2)
+"""
+BIDS_BY_HOP = """SELECT auction, COUNT(*) AS num, window_start, window_end
+    FROM HOP(bids, ts, INTERVAL 2 SECOND, INTERVAL 10 SECOND) GROUP BY auction, window_start, window_end"""
+_WINDOWED = {
+    # As a ranking, since Flink's join of the counts to their maximum would update its rows.
+    5: f"""SELECT auction, num, window_end FROM (
+          SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY num DESC, auction) AS place
+          FROM ({BIDS_BY_HOP})) WHERE place <= 1""",
+    7: """SELECT b.auction, b.price, b.bidder, b.ts, b.extra FROM bids AS b JOIN (
+          SELECT MAX(price) AS highest, window_end FROM TUMBLE(bids, ts, INTERVAL 10 SECOND)
+          GROUP BY window_start, window_end) AS m
+        ON b.price = m.highest AND b.ts BETWEEN m.window_end - INTERVAL '10' SECOND AND m.window_end""",
+    # Without a count, Weir would write these rows at once, and Flink only when their window closes.
+    8: """SELECT p.id, p.name, p.window_start FROM (
+          SELECT id, name, window_start, window_end, COUNT(*) AS n FROM TUMBLE(people, ts, INTERVAL 10 SECOND)
+          GROUP BY id, name, window_start, window_end) AS p
+        JOIN (SELECT seller, window_start, window_end, COUNT(*) AS n FROM TUMBLE(auctions, ts, INTERVAL 10 SECOND)
+          GROUP BY seller, window_start, window_end) AS a
+        ON p.id = a.seller AND p.window_start = a.window_start AND p.window_end = a.window_end""",
+    11: """SELECT bidder, COUNT(*) AS bid_count, window_start, window_end
+        FROM SESSION(bids, ts, INTERVAL 10 SECOND, bidder) GROUP BY bidder, window_start, window_end""",
+    # Its processing time is Kafka's timestamp here, so that the answer can be checked.
+    12: """SELECT bidder, COUNT(*) AS bid_count, window_start, window_end
+        FROM TUMBLE(bids, ts, INTERVAL 10 SECOND) GROUP BY bidder, window_start, window_end""",
+}
+
+
+def _windowed(number: int, query: str) -> Workload:
+    time = "_timestamp" if number == 12 else "ts"
+    own = windowed(
+        f"q{number}", replace(TIMED_EVENTS, time=time), TIMED_VIEWS.format(f"{time} AS ts") + query, 2_000_000
+    )
+    duckdb = own.duckdb and own.duckdb.replace("_timestamp AS", "ts AS")
+    return replace(own, duckdb=duckdb, flink=own.flink and own.flink.replace("_timestamp AS", "`_timestamp` AS"))
 
 
 NEXMARK = [
     *(_workload(number, None, query) for number, query in _QUERIES.items()),
     *(_workload(number, key, query) for number, (key, query) in _UPDATING.items()),
+    *(_windowed(number, query) for number, query in _WINDOWED.items()),
 ]

@@ -16,6 +16,8 @@ class Source:
     count: int = 0
     # Which records are cut short.
     spoilt: str = "false"
+    # The column with its event time, or `_timestamp`. Each record's Kafka timestamp is then its column `ts`.
+    time: str | None = None
     # The rest is for Weir alone: what its declaration has in WITH, and whether it is looked up, or is a table.
     settings: str = ""
     is_lookup: bool = False
@@ -36,6 +38,8 @@ class Workload:
     preloaded: Source | None = None
     # The statement in Flink's dialect, if that differs.
     flink: str | None = None
+    # The same in DuckDB's, which has no windows and must leave out those that are still open.
+    duckdb: str | None = None
     # From an output row, the number of the record that it came from.
     number: str | None = None
     partitions: int = 12
@@ -46,6 +50,6 @@ class Workload:
     def sources(self) -> list[Source]:
         return [self.source, self.preloaded] if self.preloaded else [self.source]
 
-    def statement(self, prefix: str, flink: bool = False) -> str:
-        select = self.flink if flink and self.flink else self.select
-        return Template(select).substitute({source.name: f"{prefix}_{source.name}" for source in self.sources})
+    def statement(self, prefix: str, in_dialect: str | None = None) -> str:
+        names = {source.name: f"{prefix}_{source.name}" for source in self.sources}
+        return Template(in_dialect or self.select).substitute(names)
