@@ -74,6 +74,8 @@ class Stream(DataObject):
     idle_timeout_ms: int | None = None
     # Whether its transform gave it the time column and the lateness, which its statement doesn't declare.
     is_time_inherited: bool = False
+    # Whether a transform has set the records with wrong clocks aside. A window's end may then be far ahead of them.
+    is_time_screened: bool = False
     # Such a key may have no column, for a stream of one row. As JSON, it may hold NULL.
     is_key_inferred: bool = False
 

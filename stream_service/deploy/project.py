@@ -20,11 +20,12 @@ from transform_core.errors import BadInput, Place, Refusals, Refused, collecting
 from transform_core.objects import DataObject, Stream, Table, Transform, streams_among, tables_among
 from transform_core.plan.audit import doubts_in, secrets_in
 from transform_core.plan.compile import Compiled, compile_statement, recompile, statement_of
+from transform_core.plan.inherit_time import inherited_time
 from transform_core.syntax.definitions import declared_columns, define_stream, define_table
 from transform_core.syntax.names import objects_read
 from transform_core.syntax.options import read_options
 from transform_core.syntax.source import Source
-from transform_core.syntax.statements import InferredKey, InheritedTime, Statement
+from transform_core.syntax.statements import InferredKey, Statement
 from transform_core.types import Column
 
 
@@ -84,10 +85,9 @@ class Context:
         return (self.define_table if statement.verb == "TABLE" else self.define_stream)(statement, columns)
 
     def define_stream(self, statement: Statement, columns: tuple[Column, ...]) -> Stream:
-        # A stream that is deployed keeps the time column that it has inherited, or the lack of one.
-        if statement.query and isinstance(old := self.objects.get(statement.name.name.lower()), Stream):
-            inherited = InheritedTime(old.time_column or "", old.max_lateness_ms or 0)
-            statement = replace(statement, inherited_time=inherited if old.is_time_inherited else None)
+        # Only a new stream begins to inherit a time column.
+        if isinstance(old := self.objects.get(statement.name.name.lower()), Stream) and not old.is_time_inherited:
+            statement = replace(statement, inherited_time=None)
         stream = define_stream(statement, columns, self.environment)
         return stream.model_copy(update={"topic": self.topic_prefix + stream.topic})
 
@@ -170,6 +170,10 @@ def _streaming(
         target = known[deployed.target.id]
         if isinstance(target, Stream) and target.is_key_inferred:
             statement = replace(statement, inferred_key=InferredKey(target.key, target.takes_null_keys))
+        elif isinstance(target, Stream) and target.is_time_inherited:
+            # Its source's lateness may have changed.
+            plan = recompile(with_settings(deployed, known)).plan
+            statement = replace(statement, inherited_time=inherited_time(plan, deployed.target.columns))
         target = target if statement.inserts else context.define(statement, target.columns)
         same = with_settings(deployed, {**known, target.id: target})
         if target != known[target.id]:

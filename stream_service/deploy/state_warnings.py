@@ -16,7 +16,9 @@ def state_warnings(new: NewTransform) -> Iterator[Refused]:
         way_out = "If that is too much, bound time in ON, between two streams with a time_column and no key."
         yield Refused(f"this join keeps every record of {' and '.join(logs)} on disk, for good.", way_out, new.place)
     timed = (source.stream for source in new.plan.sources if source.timed)
-    if names := " or ".join(stream.name for stream in timed if stream.idle_timeout_ms is None):
+    if names := " or ".join(
+        stream.name for stream in timed if stream.idle_timeout_ms is None and not stream.is_time_inherited
+    ):
         way_out = "If one can be silent, declare WITH (time_column = …, max_lateness = …, idle_timeout = '1 minute')."
         yield Refused(
             f"no window closes while a partition of {names} is silent: no idle_timeout is declared.", way_out, new.place

@@ -20,6 +20,7 @@ from stream_service.kafka.unpack import unpack
 
 # Once one broker has answered, how long the others' answers are waited for, so that one batch has them all.
 _GATHER_SECONDS = 0.004
+_PAUSED_WAIT_MS = 50
 # Kafka's own default for a partition. With less, it would give a large batch of only one partition at a time.
 _EVEN_SHARE_BYTES = 1_048_576
 
@@ -93,10 +94,11 @@ class Reader:
         most_bytes = self._shared.share_of(self) // len(groups)
         for own in (own for own in groups if busy.isdisjoint(own)):
             limits = most_bytes, max(most_bytes // len(own), _EVEN_SHARE_BYTES) if self.reads_evenly else most_bytes
+            wait = self._wait_for(own, wait_ms)
             own_fetch = partial(
-                fetch, self._cluster, self.topic, own, wait_ms, limits, self._connection, self._check_topic
+                fetch, self._cluster, self.topic, own, wait, limits, self._connection, self._check_topic
             )
-            self._fetches[asyncio.create_task(self._shared.answer(self._topic_id, own, wait_ms, own_fetch))] = list(own)
+            self._fetches[asyncio.create_task(self._shared.answer(self._topic_id, own, wait, own_fetch))] = list(own)
         return list(self._fetches)
 
     def take(self) -> Records:
@@ -107,6 +109,12 @@ class Reader:
             self.positions[partition] = end
         self._shared.note(self, is_behind=self.behind)
         return records
+
+    def _wait_for(self, partitions: Collection[int], wait_ms: int) -> int:
+        """Other partitions wait for a first answer. A paused one is fetched only once the fetch under way ends."""
+        if self.reads_evenly and not self._unanswered.isdisjoint(partitions):
+            return 0
+        return min(wait_ms, _PAUSED_WAIT_MS) if self.paused else wait_ms
 
     def _next_records(self) -> Records:
         if self._unpacking:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
@@ -10,6 +10,7 @@ from stream_service.planner.channels import MATERIALIZE
 from stream_service.planner.plan import Plan
 from stream_service.planner.stateful import stateful_steps
 from transform_core.expressions.expression import reads_now
+from transform_core.objects import Stream
 from transform_core.plan.check_keys import keys_are_unique
 from transform_core.plan.compile import statement_of
 from transform_core.plan.derive_changes import is_updating
@@ -26,11 +27,13 @@ from transform_core.plan.relations import (
     Scan,
     Sessions,
     TopN,
+    follows_time,
     in_order,
 )
 from transform_core.sql.group_programs import GroupPrograms
 from transform_core.sql.join_programs import JoinPrograms
 from transform_core.sql.stages import stages_of
+from transform_core.syntax.dialect import WINDOWS
 
 _KEEPS_CANDIDATES = ("min", "max", "first")
 
@@ -43,11 +46,27 @@ def explain(plan: Plan) -> list[str]:
         scope = "only the rows of one record" if compiled.is_union_per_record else "all rows, as SQL's does"
         lines.append(f"its UNION compares {scope}")
     steps = in_order([compiled.plan])
+    if query and not any(map(follows_time, steps)) and plan.schemas:
+        lines += _why_nothing_closes(compiled.transform.sources, query)
     if any(isinstance(step, Aggregate | OverWindow) for step in steps) and any(
         reads_now(evaluated(step, step.slots)) for step in steps
     ):
         lines.append("its NOW() is a record's timestamp, so no row changes as time passes")
     return lines
+
+
+def _why_nothing_closes(sources: Sequence[Stream], query: exp.Expr) -> Iterator[str]:
+    """For a statement with windows."""
+    calls = (table.this for table in query.find_all(exp.Table))
+    has_windows = any(isinstance(call, exp.Anonymous) and call.name.upper() in WINDOWS for call in calls)
+    for source in sources if has_windows else ():
+        if source.is_keyed:
+            yield f"its windows never close, as {source.name} has a key"
+        elif source.time_column is None:
+            yield f"its windows never close, as {source.name} declares no time_column"
+        else:
+            time = f"{source.name}.{source.time_column}"
+            yield f"its windows never close: they must be of {time}, with a plain window_start among the keys"
 
 
 def _kept(plan: Plan) -> Iterator[str]:

@@ -19,6 +19,8 @@ def holding_back(deployment: Deployment, progress: list[Progress]) -> dict[str, 
     (stream,) = (each for each in deployment.transform.sources if source_channel(each) == slowest.task.channel)
     moved_at_ms = slowest.position.watermark_moved_at or int(deployment.deployed_at.timestamp() * 1000)
     setting = f"{'setting ' * (stream.idle_timeout_ms is None)}idle_timeout on {stream.name}"
+    if stream.is_time_inherited:
+        setting = f"the time of the transform that writes {stream.name}"
     return {
         "watermark": instant(slowest.position.watermark),
         "waits_for": slowest.place,

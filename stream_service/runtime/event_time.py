@@ -15,7 +15,7 @@ from stream_service.state.timers import microseconds
 from transform_core.formats.scalars import EPOCH
 from transform_core.formats.stream import Decoded
 from transform_core.objects import Stream
-from transform_core.sql.frontier import NEVER
+from transform_core.sql.frontier import FOR_EVER, NEVER
 
 EVENT_TIME = b"t"
 # A partition's latest time and its watermark, which stays where it is if max_lateness is raised.
@@ -32,7 +32,7 @@ class EventTime:
         # None for Kafka's timestamp.
         self.column = next((n for n, column in enumerate(stream.columns) if column.name == stream.time_column), None)
         self._lateness = (stream.max_lateness_ms or 0) * 1000
-        self._state = state
+        self._state, self._most_ahead = state, FOR_EVER if stream.is_time_screened else _DAY
         self.latest: dict[int, int] = {}
         self.watermarks: dict[int, int] = {}
         stored = state.get_many([state.prefix(partition, EVENT_TIME) for partition in partitions])
@@ -44,7 +44,7 @@ class EventTime:
         times = timestamps * 1000 if self.column is None else microseconds(decoded.arrays[self.column])
         times[decoded.unusable], reasons = NEVER, {}
         # One wrong clock would otherwise make every later record late.
-        for index in np.flatnonzero(times > timestamps * 1000 + _DAY).tolist():
+        for index in np.flatnonzero(times > timestamps * 1000 + self._most_ahead).tolist():
             reasons[index] = f"{self._name} is {_shown(times[index])}, over a day ahead of the Kafka timestamp"
             times[index] = NEVER
         return times, reasons

@@ -25,6 +25,7 @@ from stream_service.runtime.missed_deletes import MissedDeletes
 from stream_service.runtime.retry import retry_problems
 from stream_service.runtime.stop_conditions import Pauses
 from stream_service.runtime.tasks import Task, tasks_of
+from stream_service.runtime.upstream_time import UpstreamTime
 
 _WAIT_MS = 5_000
 # While time, a drain or a rebuild can move on without a record.
@@ -57,7 +58,13 @@ class Loop:
         # Without other shards, nothing more comes through an exchange's topic once that is drained.
         self._readers = {name: reader for name, reader in readers.items() if not (is_alone and is_exchange(name))}
         timeouts = {node.id: node.stream.idle_timeout_ms for node in plan.sources if node.timed}
-        self._idle = {channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None}
+        inherited = (node for node in plan.sources if node.timed and node.stream.is_time_inherited)
+        self._upstream = {node.id: UpstreamTime(cluster, self._host.catalog, node.stream) for node in inherited}
+        # By channel, what moves a silent partition's time on.
+        self._idle: dict[str, IdleTimeout | UpstreamTime] = {
+            **{channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None},
+            **self._upstream,
+        }
         self._missed = MissedDeletes(cluster, committer, {n.id: n.stream for n in plan.sources if n.stream.is_keyed})
         self._in_step = InStep(self._dataflow.sources)
         for reader in (reader for channel, reader in readers.items() if channel in self._in_step):
@@ -68,6 +75,14 @@ class Loop:
 
     async def run(self, started: Mapping[str, int], all_tasks: list[Task]) -> None:
         """Until a source gains partitions."""
+        following = [asyncio.create_task(each.follow()) for each in self._upstream.values()]
+        try:
+            await self._run(started, all_tasks)
+        finally:
+            for task in following:
+                task.cancel()
+
+    async def _run(self, started: Mapping[str, int], all_tasks: list[Task]) -> None:
         positions = self._committer.positions
         rebuilding = [task for task, position in positions.items() if position.rebuilding]
         if rebuilding:
@@ -134,8 +149,6 @@ class Loop:
         timed = {channel: reader for channel, reader in readers.items() if channel in self._in_step}
         readers = {name: reader for name, reader in readers.items() if len(reader.paused) < len(reader.positions)}
         try:
-            # The others wait for a partition's first answer, so that mustn't wait for a record.
-            wait_ms = 0 if any(reader.unread for reader in timed.values()) else wait_ms
             fetched = dict(zip(readers, await read_together(list(readers.values()), wait_ms), strict=True))
         except OutOfRange as error:
             topic, partition = error.partition
@@ -168,9 +181,9 @@ class Loop:
 
     def _advance(self, channel: str, clocks: Mapping[int, int], now: float) -> None:
         """Lets the idle partitions follow the clock, if a step is due anyway or that closes something."""
-        clocks = {
-            partition: time for partition, time in clocks.items() if partition not in self._readers[channel].paused
-        }
+        paused, event_time = self._readers[channel].paused, self._dataflow.sources[channel].event_time
+        assert event_time
+        clocks = {p: time for p, time in clocks.items() if p not in paused and time > event_time.latest[p]}
         is_due = now - self._clocked_at[channel] > (_IDLE_SECONDS if self._is_alone else _IDLE_SECONDS_AMONG_SHARDS)
         if clocks and (is_due or self._dataflow.is_busy or self._dataflow.would_close(channel, clocks)):
             self._dataflow.advance(channel, clocks)

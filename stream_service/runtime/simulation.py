@@ -21,6 +21,7 @@ from stream_service.runtime.lookups.stream_rows import StreamRows
 from stream_service.runtime.lookups.table_rows import TableRows
 from stream_service.runtime.lookups.upstream import upstream_of
 from stream_service.runtime.problems import Problem
+from stream_service.runtime.upstream_time import target_clock
 from stream_service.state.stores import MemoryStore, Store
 from transform_core.objects import Stream, Table
 from transform_core.result import Result
@@ -65,6 +66,8 @@ class Simulation:
         self._lookups: dict[LookupIndex, TableRows | StreamRows] = {}
         self._looked_up: defaultdict[tuple[LookupIndex, int], int] = defaultdict(int)
         self._upstream = {t.id: {each.id for each in upstream_of(t, transforms)} for t in transforms}
+        targets = {plan.compiled.transform.target: plan for plan in plans}
+        self._target_clocks = {t.id: target_clock(plan) for t, plan in targets.items() if t.is_time_inherited}
         self._batch_size = batch_size
         self._shuffle = shuffle
         self._partitions = {name: (partitions or {}).get(name, 1) for name in streams}
@@ -97,6 +100,9 @@ class Simulation:
 
     def settle(self) -> None:
         """Runs until every transform has read all of its input."""
+        self._move_time(None)
+
+    def _read_all(self) -> None:
         while self._unstarted:
             each = self._unstarted.pop(0)
             self._process(each, Records.none(each.source.stream.topic))
@@ -111,13 +117,30 @@ class Simulation:
 
     def advance(self, time_ms: int) -> None:
         """Lets it be this time: later records get it as their timestamp, and every partition's event time follows."""
-        # In order, so that a transform has all the rows that the windows before it give.
-        for each in self._inputs:
-            if each.source.timed:
-                self.settle()
-                self._process(each, Records.none(each.source.stream.topic), {each.partition: time_ms * 1000})
-        self.settle()
+        self._move_time(time_ms * 1000)
         self._clock = max(self._clock, time_ms)
+
+    def _move_time(self, now: int | None) -> None:
+        """In order, so that a transform has all the rows that the windows before it give."""
+        for each in (each for each in self._inputs if each.source.timed):
+            self._read_all()
+            event_time, clock = (
+                each.dataflow.sources[each.source.id].event_time,
+                self._clock_of(each.source.stream, now),
+            )
+            if event_time and clock is not None and (now or clock > event_time.latest[each.partition]):
+                self._process(each, Records.none(each.source.stream.topic), {each.partition: clock})
+        self._read_all()
+
+    def _clock_of(self, stream: Stream, now: int | None) -> int | None:
+        """One that has inherited its time follows its writer."""
+        if not stream.is_time_inherited or stream.id not in self._target_clocks:
+            return now
+        inputs = [each for each in self._inputs if each.plan.compiled.transform.target.id == stream.id]
+        times = [own for each in inputs if (own := each.dataflow.sources[each.source.id].event_time)]
+        if not times:
+            return self._clock_of(inputs[0].source.stream, now)
+        return self._target_clocks[stream.id](min(min(own.watermarks.values()) for own in times))
 
     def finish(self) -> None:
         """Closes all windows."""

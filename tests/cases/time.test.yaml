@@ -101,9 +101,31 @@
     CREATE STREAM hours AS SELECT window_start, SUM(n) AS n FROM TUMBLE(minutes, t, INTERVAL 1 HOUR) GROUP BY ALL
   given:
     - s: [{n: 1, ts: 2021-01-01T10:59:05Z}, {n: 2, ts: 2021-01-01T10:58:58Z}, {n: 4, ts: 2021-01-01T11:00:30Z}]
-    - changes: {minutes: [{t: 2021-01-01T10:58:00Z, n: 2}, {t: 2021-01-01T10:59:00Z, n: 1}], hours: []}
-    - s: [{n: 8, ts: 2021-01-01T11:01:30Z}]
-    - changes: {hours: [{window_start: 2021-01-01T10:00:00Z, n: 3}]}
+    - changes:
+        minutes: [{t: 2021-01-01T10:58:00Z, n: 2}, {t: 2021-01-01T10:59:00Z, n: 1}]
+        hours: [{window_start: 2021-01-01T10:00:00Z, n: 3}]
+    # The open minute isn't late for the hour once it comes.
+    - advance: 20 seconds
+    - s: [{n: 8, ts: 2021-01-01T11:00:55Z}]
+    - advance: 1 hour
+    - changes: {hours: [{window_start: 2021-01-01T11:00:00Z, n: 12}]}
+
+- name: NOT EXISTS within a time is append-only
+  sql: |
+    CREATE STREAM a (id INT, ts TIMESTAMP) WITH (time_column = 'ts', max_lateness = '0 seconds');
+    CREATE STREAM b (id INT, ts TIMESTAMP) WITH (time_column = 'ts', max_lateness = '0 seconds');
+    CREATE STREAM o AS SELECT id FROM a
+    WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.id = a.id AND b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR)
+  given:
+    - a: [{id: 1, ts: 2021-01-01T10:00:00Z}, {id: 2, ts: 2021-01-01T10:00:00Z}]
+    - b: [{id: 1, ts: 2021-01-01T11:00:00Z}]
+    - changes: {o: []}
+    - b: [{id: 2, ts: 2021-01-01T11:00:01Z}]
+    - changes: {o: [{id: 2}]}
+
+- name: a session's key in quotes
+  sql: CREATE STREAM s (k INT, ts TIMESTAMP); CREATE STREAM o AS SELECT * FROM SESSION(s, ts, INTERVAL 1 HOUR, 'k')
+  refused: without quotes
 
 - name: a keyed stream's changes
   sql: |
@@ -134,3 +156,29 @@
 - name: too many windows for a row
   sql: CREATE STREAM s (ts TIMESTAMP); CREATE STREAM o AS SELECT * FROM HOP(s, ts, INTERVAL 1 SECOND, INTERVAL 1 DAY)
   refused: the limit
+
+- name: a week's end is inherited, though it is days ahead of its records
+  sql: |
+    CREATE STREAM s (ts TIMESTAMP) WITH (time_column = 'ts', max_lateness = '0 seconds');
+    CREATE STREAM w AS SELECT window_end AS t, COUNT(*) AS n FROM TUMBLE(s, ts, INTERVAL 7 DAY) GROUP BY ALL;
+    CREATE STREAM o AS SELECT t, SUM(n) OVER (ORDER BY t) AS n FROM w
+  given:
+    - advance: 2100-01-01T00:00:00Z
+    - s: [{ts: 2100-01-01T00:00:00Z}]
+  expect: {o: [{t: 2100-01-07T00:00:00Z, n: 1}]}
+
+- name: without a bound among the keys, no record is late for a hop
+  sql: |
+    CREATE STREAM s (k INT, ts TIMESTAMP) WITH (time_column = 'ts', max_lateness = '0 seconds');
+    CREATE STREAM o AS SELECT k, COUNT(*) AS n FROM HOP(s, ts, '1 minute', '2 minutes') GROUP BY k
+  given:
+    - s: [{k: 1, ts: 2021-01-01T11:00:00Z}, {k: 1, ts: 2021-01-01T10:00:00Z}]
+  expect: {o: [{k: 1, n: 4}]}
+
+- name: an unmatched row's missing time is a group
+  sql: |
+    CREATE STREAM s (k INT, ts TIMESTAMP) WITH (time_column = 'ts', max_lateness = '0 seconds');
+    CREATE STREAM o AS SELECT r.ts, COUNT(*) AS n FROM s l LEFT JOIN s r ON l.k + 1 = r.k AND l.ts = r.ts GROUP BY 1
+  given:
+    - s: [{k: 1, ts: 2021-01-01T10:00:00Z}, {k: 2, ts: 2021-01-01T10:00:00Z}]
+  expect: {o: [{ts: 2021-01-01T10:00:00Z, n: 1}, {ts: null, n: 1}]}

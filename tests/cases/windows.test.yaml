@@ -58,10 +58,10 @@
       ON c.id = a.id AND a.other BETWEEN c.ts AND c.ts + INTERVAL 1 HOUR
   refused: o needs a key
 
-- name: a bound on a shifted time is no window
+- name: a bound on a time that a column shifts is no window
   files: calls.sql
   sql: |
-    CREATE STREAM o AS SELECT c.id FROM (SELECT id, ts - INTERVAL 1 DAY AS ts FROM calls) c LEFT JOIN answers a
+    CREATE STREAM o AS SELECT c.id FROM (SELECT id, ts - INTERVAL (id) DAY AS ts FROM calls) c LEFT JOIN answers a
       ON c.id = a.id AND a.at BETWEEN c.ts AND c.ts + INTERVAL 1 HOUR
   refused: o needs a key
 

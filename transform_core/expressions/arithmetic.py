@@ -125,6 +125,7 @@ def _calendar(left: Expr, operator: str, right: Expr) -> Expr:
     elif result == types.INTERVAL and left.kind in TIMES:
         left, right = unify([left, right])
     value = apply(f"({{0}} {operator} {{1}})", [left, right], result, OVERFLOW)
+    value = value.knowing(sign={"+": 1, "-": -1}.get(operator, 0))
     if result.kind != Kind.TIMESTAMP:
         return value
     time, span = (left, right) if left.kind in TIMES else (right, left)

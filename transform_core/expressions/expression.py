@@ -64,6 +64,8 @@ class Facts:
     # For closing windows: a time that this one never falls with, except for a while where a zone's clocks change.
     rises_with: Expr | None = None
     changes_zone: bool = False
+    # Of a sum or a difference of times and intervals: the sign of its second operand.
+    sign: int = 0
 
     def expressions(self) -> list[Expr]:
         singles = filter(None, (self.floor_of, self.is_local, self.rises_with))
@@ -80,6 +82,7 @@ class Facts:
             tuple(map(change, self.either)),
             None if self.rises_with is None else change(self.rises_with),
             self.changes_zone,
+            self.sign,
         )
 
 

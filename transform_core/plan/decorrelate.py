@@ -17,6 +17,7 @@ from transform_core.expressions.conditions import null_safe
 from transform_core.expressions.expression import Expr, Slot, read
 from transform_core.expressions.rewrite import substitute
 from transform_core.plan.building import NewSlot, all_or_none, extended, first_rows, joined, only, where
+from transform_core.plan.find_time_ranges import find_time_ranges
 from transform_core.plan.order_joins import filtered, split_keys
 from transform_core.plan.prune_columns import evaluated
 from transform_core.plan.relations import (
@@ -62,7 +63,10 @@ def semi_join(
         rows, copies = decorrelation.push(subquery)
         on_copies = decorrelation.keys(copies)
     keys, others = split_keys(conditions, outer, rows)
-    return SemiJoin(outer.slots, (outer, rows), (*on_copies, *keys), (False, False), all_or_none(others), None, anti)
+    own_keys, ranges = (*on_copies, *keys), find_time_ranges(others, outer, rows)
+    return SemiJoin(
+        outer.slots, (outer, rows), own_keys, (False, False), all_or_none(others), None, anti, ranges=ranges
+    )
 
 
 def join_aggregate(

@@ -143,12 +143,13 @@ class Frontiers:
         return _related({slot: _least([each.at for each in own]) for slot, own in by_slot.items()}, function)
 
     def _joined(self, join: Join) -> BySlot:
-        """A row that is kept can still pair, or turn out to be unmatched."""
+        """A row that is kept can still pair, or turn out to be unmatched. An optional side may then have no time."""
         assert join.window
         (left, right), found = join.window.times, dict[Slot, Frontier]()
         kept = later(right.frontier, -join.window.most), later(left.frontier, join.window.least)
-        for rows, time, earliest in zip(join.inputs, join.window.times, kept, strict=True):
-            found |= self._held_back(time, rows, _least([time.frontier, earliest]))
+        for side, (rows, time) in enumerate(zip(join.inputs, join.window.times, strict=True)):
+            if not join.keeps_unmatched[1 - side]:
+                found |= self._held_back(time, rows, _least([time.frontier, kept[side]]))
         return {slot: frontier for slot, frontier in found.items() if slot in join.slots}
 
     def _held_back(self, time: Timed, rows: Relation, until: Expr) -> BySlot:

@@ -30,6 +30,9 @@ def _sliced(new_slot: NewSlot, step: Relation) -> Relation:
     if not isinstance(hop, Hop) or not all(_is_mergeable(call, hop.inputs[0]) for call in step.calls):
         return step
     rows, added = hop.inputs[0], hop.slots[len(hop.inputs[0].slots) :]
+    # Slices close, and that makes records late. So the windows must close as well.
+    if not any(key.slot in added for key in step.keys):
+        return step
     values = [*step.keys, *(each.condition for each in filters)]
     if reads_now(values) or not all(reads_only(value, rows) or set(value.reads) <= set(added) for value in values):
         return step
@@ -71,7 +74,7 @@ def merged_slices(step: Aggregate, frontiers: Frontiers, new_slot: NewSlot) -> R
         return None
     slices, (start, end, _) = hop.inputs[0], hop.slots[-3:]
     time = frontiers.timed(read(slices.slots[-1]), slices)
-    if time is None or not any(key.slot in (start, end) for key in step.keys):
+    if time is None:
         return None
     keys = {
         key: new_slot(slot.name, slot.type)

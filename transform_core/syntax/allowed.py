@@ -99,6 +99,10 @@ def check_allowed(query: exp.Expr, source: Source, has_variables: bool = False) 
             and not isinstance(node.this, exp.Identifier)
             and node.this.name.upper() not in (*SERIES, *OVER_ROWS)
         ):
+            if node.this.name.upper() in ("TUMBLING", "HOPPING", "CUMULATE"):
+                raise source.refuse(
+                    node, f"there is no {node.this.name.upper()}.", "Windows are TUMBLE, HOP and SESSION."
+                )
             cause = f"{node.this.name} can't be read from: a transform reads streams and tables, and no files."
             raise source.refuse(node, cause, "Publish the rows to a stream, or load them into a table.")
         for name, value in node.args.items():

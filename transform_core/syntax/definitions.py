@@ -81,6 +81,7 @@ def define_stream(statement: Statement, columns: tuple[Column, ...], environment
             "time_column": inherited.column,
             "max_lateness_ms": inherited.max_lateness_ms,
             "is_time_inherited": True,
+            "is_time_screened": inherited.is_screened,
         }
     return Stream(name=name, columns=columns, key=key, is_key_inferred=bool(inferred), **settings)
 

@@ -10,8 +10,9 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import TokenType
 
+WINDOWS = ("TUMBLE", "HOP", "SESSION")
 # The functions in FROM whose first argument is rows.
-OVER_ROWS = ("TUMBLE", "HOP", "SESSION", "CHANGES")
+OVER_ROWS = (*WINDOWS, "CHANGES")
 _KEYWORD_CALLS = ("CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION")
 _MARKED = (
     *("_parse_unary", "_parse_range", "_parse_types", "_parse_table", "_parse_join", "_parse_id_var"),

@@ -38,6 +38,10 @@ _CLAUSES = {
     ),
     "WATERMARK FOR": ("event time is a setting.", _TIME),
     "NOT ENFORCED": ("a key is always enforced.", "Leave NOT ENFORCED out."),
+    **{
+        f"TO {unit} )": ("there is no FLOOR(… TO …).", f"Write DATE_TRUNC('{unit.lower()}', ts).")
+        for unit in ("SECOND", "MINUTE", "HOUR", "DAY")
+    },
     "MINUS": ("there is no MINUS.", "Write EXCEPT."),
     "SELECT TOP": ("there is no TOP.", "End the SELECT with ORDER BY … LIMIT n."),
 }
@@ -52,7 +56,7 @@ _AT_DEPTH = {
 SETTINGS = {
     **dict.fromkeys(("value_format", "value.format"), "Write format = 'json' or 'debezium'. JSON is the default."),
     "kafka_topic": "Write topic = '…'.",
-    "timestamp": _TIME,
+    **dict.fromkeys(("timestamp", "grace_period"), _TIME),
     "retention_ms": "Write retention = '7 days'.",
     "connector": "Leave it out: a stream is always a Kafka topic.",
 }

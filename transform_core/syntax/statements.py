@@ -53,6 +53,7 @@ class InferredKey:
 class InheritedTime:
     column: str
     max_lateness_ms: int
+    is_screened: bool
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from itertools import repeat
 
 import msgspec
@@ -24,7 +25,7 @@ from transform_core.sql.frontier import FOR_EVER
 from transform_core.sql.group_programs import GroupPrograms
 
 _ENTRY, _TIMER = b"g", b"T"
-_BYTES_OF_A_SLICE = 40
+_BYTES_OF_A_SLICE, _SLICES_AT_ONCE = 40, 250_000
 
 
 class _Slices(msgspec.Struct, array_like=True, gc=False):
@@ -85,11 +86,7 @@ class MergedSlices(Waiting):
         entries = [_decode(entry or b"") for entry in stored]
         # So that a partition's windows come in order, none passes a timer that there was no room for.
         ends = {p: min(frontier, self._timers.earliest_in(p) + 1) for p, frontier in self._timers.frontiers.items()}
-        windows = sorted(
-            (start, number, rows)
-            for number, (timer, entry) in enumerate(zip(fired, entries, strict=True))
-            for start, rows in self._closed(entry, max(ends[timer.partition], timer.time + 1))
-        )
+        windows = list(self._closed(entries, [ends[timer.partition] for timer in fired]))
         for key, old, entry in zip(keys, stored, entries, strict=True):
             write_paged(self._state, key, old, _encode(entry) if entry.starts else None)
         partitions, names = np.array([timer.partition for timer in fired], np.int32), [timer.name for timer in fired]
@@ -98,14 +95,21 @@ class MergedSlices(Waiting):
         self._timers.set(self._timer_keys(groups, entries).filter(is_open), repeat(b""), are_new=True)
         return self._rows(groups, windows)
 
-    def _closed(self, entry: _Slices, until: int) -> Iterator[tuple[int, list[bytes]]]:
-        """The start and the slices of each window that ends by this time. The entry then has only the later ones'."""
-        while entry.starts and entry.next + self._size <= until:
-            yield entry.next, entry.rows[: bisect_left(entry.starts, entry.next + self._size)]
-            passed = bisect_left(entry.starts, entry.next + self._slide)
+    def _closed(self, entries: list[_Slices], ends: list[int]) -> Iterator[tuple[int, int, list[bytes]]]:
+        """The start, the entry's number and the slices of the earliest windows that have ended. The entries move on."""
+        waiting, room = sorted((entry.next, number) for number, entry in enumerate(entries)), _SLICES_AT_ONCE
+        while waiting and room > 0:
+            start, number = heappop(waiting)
+            entry = entries[number]
+            if not entry.starts or start + self._size > ends[number]:
+                continue
+            rows = entry.rows[: bisect_left(entry.starts, start + self._size)]
+            yield start, number, rows
+            passed, room = bisect_left(entry.starts, start + self._slide), room - len(rows)
             del entry.starts[:passed], entry.rows[:passed]
             self._state.gained -= passed
-            entry.next = max([entry.next + self._slide, *map(self._first_window, entry.starts[:1])])
+            entry.next = max([start + self._slide, *map(self._first_window, entry.starts[:1])])
+            heappush(waiting, (entry.next, number))
 
     def _rows(self, groups: Groups, windows: list[tuple[int, int, list[bytes]]]) -> Changes:
         computed = list(self._recomputer.compute(Group(place, rows) for place, (_, _, rows) in enumerate(windows)))

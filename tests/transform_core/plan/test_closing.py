@@ -8,6 +8,7 @@ from tests.support.running import plans_of, project_of
 from transform_core.plan.compile import recompile
 
 SOURCE = "CREATE STREAM s (k INT, ts TIMESTAMP, other TIMESTAMP) WITH (time_column = 'ts', max_lateness = '7 seconds')"
+TWO_SIZES = "FROM TUMBLE(s, ts, '1 hour') UNION ALL FROM HOP(s, ts, '1 hour', '3 hours')"
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,8 @@ def test_only_what_never_falls_as_time_rises_closes(key, closes):
         ("WITH (partitions = 2)", "SELECT ts FROM s", (None, None)),
         ("", "SELECT ts FROM s UNION ALL SELECT ts FROM s", (None, None)),
         ("", "SELECT window_end, COUNT(*) AS n FROM TUMBLE(s, ts, INTERVAL 1 HOUR) GROUP BY 1", ("window_end", 0)),
+        ("", "SELECT window_end, COUNT(*) AS n FROM HOP(s, ts, '1 hour', '1 day') GROUP BY 1", ("window_end", 0)),
+        ("", f"SELECT window_end, COUNT(*) AS n FROM ({TWO_SIZES}) GROUP BY window_start, window_end", (None, None)),
         ("", "SELECT DISTINCT ON (k) ts FROM s", (None, None)),
     ],
 )
@@ -48,3 +51,10 @@ def test_a_join_that_was_deployed_without_a_window_gets_none():
     (compiled,) = project_of(SOURCE, f"CREATE STREAM o AS {query}").transforms.values()
     stored = compiled.transform.model_validate(compiled.transform.model_dump(exclude={"derives_time"}))
     assert [plan_transform(each).sources[0].timed for each in (compiled, recompile(stored))] == [True, False]
+
+
+@pytest.mark.parametrize(("time", "keys"), [("other", "window_start"), ("ts", "k")])
+def test_windows_that_never_close_are_pointed_out(time, keys):
+    query = f"SELECT {keys}, COUNT(*) AS n FROM TUMBLE(s, {time}, INTERVAL 1 HOUR) GROUP BY 1"
+    lines = explain(*plans_of(project_of(SOURCE, f"CREATE STREAM o AS {query}")))
+    assert "its windows never close: they must be of s.ts, with a plain window_start among the keys" in lines

@@ -44,6 +44,8 @@ _INSTEAD = {
     **dict.fromkeys(("TOPK", "TOPKDISTINCT"), "QUALIFY ROW_NUMBER() OVER (PARTITION BY … ORDER BY x DESC) <= k"),
     "GROUPING_ID": "GROUPING(a, b)",
     "ARRAY": "[a, b], or for a subquery (SELECT ARRAY_AGG(x) FROM …)",
+    "PROCTIME": "_timestamp, with time_column = '_timestamp' for windows",
+    "DESCRIPTOR": "the column's name alone",
     "CORRELATION": "CORR(y, x)",
     "STDDEV_SAMPLE": "STDDEV_SAMP(x)",
     **dict.fromkeys(

@@ -89,8 +89,9 @@ class FromClause:
     def _over_rows(self, function: str, arguments: Sequence[exp.Expr], node: exp.Table) -> Side:
         """Without an alias, its columns go by the name of the rows that it is given."""
         if not arguments or not isinstance(arguments[0], exp.Table | exp.Subquery):
-            cause = f"{function} first takes a name, or a subquery in brackets."
-            raise Refused(cause) if function == "CHANGES" else misused(function, cause)
+            if function == "CHANGES":
+                raise Refused("CHANGES takes a stream's name, and no more.", "Write CHANGES(orders).")
+            raise misused(function, f"{function} first takes a name, or a subquery in brackets.")
         if node.alias_column_names:
             raise Refused(f"the columns of {function} can't be named here.", "Rename them in the select list.")
         name, (rows, columns) = node.alias or arguments[0].alias_or_name, self.table(arguments[0])

@@ -12,10 +12,10 @@ from transform_core.expressions.expression import NULL, Expr, Slot, read
 from transform_core.plan.binding.asof import as_of
 from transform_core.plan.binding.expression import ExpressionBinder
 from transform_core.plan.binding.scope import Scope, Visible
-from transform_core.plan.binding.time_ranges import find_time_ranges
 from transform_core.plan.building import NewSlot, all_or_none
+from transform_core.plan.find_time_ranges import find_time_ranges
 from transform_core.plan.plan_lookups import as_lookup, refuse_lookup
-from transform_core.plan.relations import Filter, Join, Project, Relation, Scan, SemiJoin, in_order
+from transform_core.plan.relations import Filter, Join, Project, Relation, SemiJoin
 from transform_core.syntax.nesting import is_subquery
 from transform_core.syntax.source import Source, placed
 
@@ -71,8 +71,7 @@ def bind_join(
 
     keeps, condition = (node.side in ("LEFT", "FULL"), node.side in ("RIGHT", "FULL")), all_or_none(others)
     slots, inputs = (*left[0].slots, *right[0].slots), (left[0], right[0])
-    is_on_streams = any(isinstance(step, Scan) for step in in_order(inputs))
-    ranges = find_time_ranges(terms, binder, *inputs) if is_on_streams else ()
+    ranges = find_time_ranges(list(map(binder.condition, terms)), *inputs)
     join = Join(slots, inputs, tuple(keys), keeps, condition if any(keeps) else None, None, ranges=ranges)
     relation: Relation
     with placed(source, node):

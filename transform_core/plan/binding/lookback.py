@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from transform_core.expressions.constants import value_of
 from transform_core.plan.binding.expression import ExpressionBinder
-from transform_core.plan.binding.time_ranges import microseconds_of
+from transform_core.plan.find_time_ranges import microseconds_of
 from transform_core.plan.relations import Call, Lookback
 from transform_core.sql.running import RUNNING
 from transform_core.types import Kind

@@ -11,8 +11,8 @@ from transform_core.expressions.casts import cast
 from transform_core.expressions.conditions import comparable
 from transform_core.expressions.expression import Expr, Slot, read, splice
 from transform_core.expressions.time_steps import first_window, floored, later
-from transform_core.plan.binding.time_ranges import microseconds_of
 from transform_core.plan.building import NewSlot, extended
+from transform_core.plan.find_time_ranges import microseconds_of
 from transform_core.plan.relations import Call, Hop, Relation, Sessions, SortKey
 from transform_core.types import TIMES, Kind
 
@@ -45,6 +45,8 @@ def bind_time_window(
         return extended(started, {end: later(read(start), spans[0])}), (start, end)
     if name == "HOP":
         return _hop(rows, time, spans[0], spans[1], (start, end), new_slot), (start, end)
+    if not all(key.reads for key in arguments[count:]):
+        raise misused(name, "a session's key is a column, without quotes, and this is the same for all rows.")
     keys = tuple(comparable([key])[0] for key in arguments[count:])
     calls = (Call("", (time, *keys), time.type, None, keys, bound, order=(SortKey(time),)) for bound in BOUNDS)
     return Sessions((*rows.slots, start, end), (rows,), tuple(calls), (), spans[0]), (start, end)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from sqlglot import exp
-
+from transform_core.expressions.conditions import Comparison, conjuncts
 from transform_core.expressions.constants import value_of
 from transform_core.expressions.expression import Expr, Slot, read
-from transform_core.plan.binding.expression import ExpressionBinder
 from transform_core.plan.relations import Relation, TimeRange
-from transform_core.syntax.nesting import subqueries_in
 from transform_core.types import Kind
 
 _DAY = 86_400_000_000
@@ -18,13 +15,11 @@ _DAY = 86_400_000_000
 Sum = tuple[list[tuple[Slot, int]], int, int]
 
 
-def find_time_ranges(
-    terms: Sequence[exp.Expr], binder: ExpressionBinder, left: Relation, right: Relation
-) -> tuple[TimeRange, ...]:
+def find_time_ranges(conditions: Sequence[Expr], left: Relation, right: Relation) -> tuple[TimeRange, ...]:
     """One for each two columns of the sides that are bounded against each other, above and below."""
     bounds: dict[tuple[Slot, Slot], list[int]] = {}
-    for smaller, larger in (pair for term in terms if not subqueries_in([term]) for pair in _orderings(term)):
-        difference = _add(_as_sum(larger, binder), _as_sum(smaller, binder), -1)
+    for smaller, larger in (pair for each in conditions for term in conjuncts(each) for pair in _orderings(term)):
+        difference = _add(_as_sum(larger), _as_sum(smaller), -1) if smaller.reads or larger.reads else None
         if difference and sorted(sign for _, sign in difference[0]) == [-1, 1]:
             # From later - earlier + interval >= 0.
             (earlier, _), (later, _) = sorted(difference[0], key=lambda column: column[1])
@@ -36,23 +31,21 @@ def find_time_ranges(
     )
 
 
-def _orderings(term: exp.Expr) -> Iterator[tuple[exp.Expr, exp.Expr]]:
+def _orderings(term: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Each (a, b) for which the term implies a <= b."""
-    if isinstance(term, exp.Between):
-        yield from ((term.args["low"], term.this), (term.this, term.args["high"]))
-    if isinstance(term, exp.LT | exp.LTE | exp.EQ):
-        yield term.this, term.expression
-    if isinstance(term, exp.GT | exp.GTE | exp.EQ):
-        yield term.expression, term.this
+    operator = term.operator if isinstance(term, Comparison) else ""
+    if operator == "BETWEEN":
+        value, low, high = term.operands
+        yield from ((low, value), (value, high))
+    if operator in ("<", "<=", "="):
+        yield term.operands[0], term.operands[1]
+    if operator in (">", ">=", "="):
+        yield term.operands[1], term.operands[0]
 
 
-def _as_sum(node: exp.Expr, binder: ExpressionBinder) -> Sum | None:
-    node = node.unnest()
-    if isinstance(node, exp.Add | exp.Sub):
-        return _add(
-            _as_sum(node.this, binder), _as_sum(node.expression, binder), 1 if isinstance(node, exp.Add) else -1
-        )
-    value = binder.bind(node)
+def _as_sum(value: Expr) -> Sum | None:
+    if value.facts.sign:
+        return _add(_as_sum(value.operands[0]), _as_sum(value.operands[1]), value.facts.sign)
     if value.slot and value.kind == Kind.TIMESTAMP:
         return [(value.slot, 1)], 0, 0
     return ([], *span) if value.kind == Kind.INTERVAL and (span := microseconds_of(value)) else None
