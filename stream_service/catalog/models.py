@@ -116,6 +116,8 @@ class Deployment(Frozen):
     rebuilds: bool = False
     # By task: where to begin.
     starts: dict[str, int]
+    # By task: the watermark that a rebuild's predecessor had reached. It holds again once the partition is reread.
+    closed_to: dict[str, int] = Field(default_factory=dict)
     # The most shards that it has. By default, one for each worker.
     scale: int | None = None
     deployed_at: datetime

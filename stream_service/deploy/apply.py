@@ -32,9 +32,11 @@ from stream_service.kafka.claims import is_claim_on, make_claim
 from stream_service.kafka.cluster import Cluster, Topic
 from stream_service.kafka.protocol import Config
 from stream_service.planner.channels import PROBLEMS, TARGET, source_channel
+from stream_service.planner.plan import Plan
 from stream_service.planner.planner import plan_transform
 from stream_service.runtime.fencing import fence_all, leave_tasks_to_fence
 from stream_service.runtime.table_sink import drain
+from stream_service.runtime.tasks import positions_of, tasks_for
 from stream_service.runtime.topics import all_topics, internal_topics, stream_config
 from stream_service.runtime.ways_out import create_again
 from stream_service.settings import Settings
@@ -165,6 +167,7 @@ async def _deployment(new: NewTransform, how: Succession, counts: Mapping[str, i
         rebuilds=rebuilds,
         other_spaces=resumed.other_spaces if resumed else frozenset(),
         starts=await _starts(new, how, topics),
+        closed_to=await _watermarks(old, plan, topics) if old and rebuilds else {},
         rules_version=RULES_VERSION,
         deployed_at=datetime.now(UTC),
     )
@@ -198,6 +201,15 @@ async def _starts(new: NewTransform, how: Succession, topics: _Topics) -> dict[s
             task = task_name(channel, partition.partition)
             starts[task] = max(offset, before.starts.get(task, 0)) if before and rereads and is_latest else offset
     return starts
+
+
+async def _watermarks(old: Deployment, plan: Plan, topics: _Topics) -> dict[str, int]:
+    """By task, where silence may have moved them on. Without those, a rebuild would take final rows back."""
+    sources = (node for node in plan.sources if node.timed and _is_same_topic(old, node.id, node.stream, topics))
+    channels = {node.id for node in sources if node.stream.idle_timeout_ms is not None or node.stream.is_time_inherited}
+    tasks = [task for task in tasks_for(old, {}) if task.channel in channels]
+    positions = await positions_of(topics.cluster, old, tasks) if tasks else {}
+    return {task.name: at.watermark for task, at in positions.items() if at.watermark is not None}
 
 
 def _is_same_topic(old: Deployment, channel: str, stream: Stream, topics: _Topics) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from aiokafka.structs import TopicPartition
 
+from stream_service.catalog.models import task_name
 from stream_service.kafka.cluster import Cluster
 from stream_service.kafka.fetch import OutOfRange
 from stream_service.kafka.reader import Reader, read_together
@@ -65,11 +66,12 @@ class Loop:
             **{channel: IdleTimeout(timeout) for channel, timeout in timeouts.items() if timeout is not None},
             **self._upstream,
         }
+        self._lateness = {node.id: (node.stream.max_lateness_ms or 0) * 1000 for node in plan.sources}
         self._missed = MissedDeletes(cluster, committer, {n.id: n.stream for n in plan.sources if n.stream.is_keyed})
         self._in_step = InStep(self._dataflow.sources)
         for reader in (reader for channel, reader in readers.items() if channel in self._in_step):
             reader.reads_evenly = True
-        self._clocked_at = dict.fromkeys(self._idle, 0.0)
+        self._clocked_at = dict.fromkeys(timeouts, 0.0)
         self._took_records_at = 0.0
         self._purged: dict[TopicPartition, int] = {}
 
@@ -159,7 +161,7 @@ class Loop:
         await committer.check_topics(False)
         for channel, records in fetched.items():
             await self._missed.before(channel, records)
-        clocks = {name: self._idle[name].clocks(records) for name, records in fetched.items() if name in self._idle}
+        clocks = {name: self._clocks(name, records) for name, records in fetched.items() if name in timed}
         due = [(channel, records) for channel, records in fetched.items() if records.ends]
         if timed and (due or any(reader.paused for reader in timed.values())):
             due = await self._host.off_loop(self._level, due, timed)
@@ -178,6 +180,14 @@ class Loop:
         for channel, reader in timed.items():
             reader.paused = self._in_step.waiting(channel)
         return [*(each for each in fetched if each[0] not in timed), *due]
+
+    def _clocks(self, channel: str, fetched: Records) -> dict[int, int]:
+        """The times that the partitions which have been read to their ends have reached since."""
+        clocks = self._idle[channel].clocks(fetched) if channel in self._idle else {}
+        for partition in fetched.drained_at if self._deployment.closed_to else ():
+            if (watermark := self._deployment.closed_to.get(task_name(channel, partition))) is not None:
+                clocks[partition] = max(watermark + self._lateness[channel], clocks.get(partition, watermark))
+        return clocks
 
     def _advance(self, channel: str, clocks: Mapping[int, int], now: float) -> None:
         """Lets the idle partitions follow the clock, if a step is due anyway or that closes something."""

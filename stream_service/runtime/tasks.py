@@ -12,6 +12,7 @@ from stream_service.catalog.models import Deployment, task_name
 from stream_service.kafka.cluster import Cluster
 from stream_service.planner.channels import MATERIALIZE, OLD_MATERIALIZE, source_channel
 from stream_service.runtime.positions import Position, read_positions
+from transform_core.sql.frontier import NEVER
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,15 @@ async def catch_up(cluster: Cluster, deployment: Deployment, tasks: list[Task]) 
 
 
 async def positions_of(cluster: Cluster, deployment: Deployment, tasks: list[Task]) -> dict[Task, Position]:
-    """A task that has committed nothing stands at its start. One with a truncate to apply is unfinished."""
+    """One that has committed nothing stands at its start. With a truncate or a watermark to apply, it is unfinished."""
+
+    def has_more(task: Task, at: Position) -> bool:
+        is_closed = deployment.closed_to.get(task.name, NEVER) <= (NEVER if at.watermark is None else at.watermark)
+        return at.truncates < len(deployment.truncates.get(task.channel, ())) or not is_closed
+
     committed = await read_positions(cluster, deployment, [task.input for task in tasks], stable=False)
     positions = {task: committed.get(task.input) or start_of(deployment, task) for task in tasks}
-    truncating = (task for task in tasks if positions[task].truncates < len(deployment.truncates.get(task.channel, ())))
-    return positions | {task: replace(positions[task], unfinished=True) for task in truncating}
+    return {task: replace(at, unfinished=True) if has_more(task, at) else at for task, at in positions.items()}
 
 
 async def progress_of(cluster: Cluster, deployment: Deployment) -> list[Progress]:

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from stream_service import Worker
 from tests.support.kafka import Kafka, fact
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.broker
 
@@ -72,3 +74,17 @@ async def test_a_preview_and_lineage_see_through_a_subquery(weir):
     assert sorted(tuple(row.values()) for row in (await weir.preview(sql=sql)).rows) == [(1, 7), (2, 7), (3, 1)]
     (flow,) = (await weir.lineage()).transforms
     assert [(link.source_column, link.target_column) for link in flow.columns] == [("delta", "top"), ("id", "id")]
+
+
+async def test_a_rebuild_keeps_the_windows_that_silence_had_closed(idle):
+    sql = """CREATE STREAM s (ts TIMESTAMP) WITH (time_column = 'ts', max_lateness = '1 second', idle_timeout = '{}');
+    -- weir.emit: final
+    CREATE STREAM o (PRIMARY KEY (day)) AS SELECT CAST(ts AS DATE) AS day, COUNT(*) AS n FROM s GROUP BY 1"""
+    await idle.deploy(sql=sql.format("1 second"))
+    await idle.publish("s", [{"ts": "2020-01-01"}])
+    async with Worker(idle.settings):
+        await until(lambda: Kafka(idle).records("o"), every=0.2)
+        await idle.deploy(sql=sql.format("1 hour"), rebuild=True)
+        await idle.wait()
+    assert await Kafka(idle).rows("o") == [{"day": "2020-01-01", "n": 1}]
+    assert await fact(idle, "o", "state rows") == 1
