@@ -251,7 +251,7 @@ def test_a_join_keeps_the_columns_that_it_kept(released_engine, query):
     """Their names weren't stored. A compiler that prunes otherwise must tell the migration which they were."""
     statements = [declare("l", False), declare("r", False), f"CREATE STREAM o (PRIMARY KEY (x, y)) AS {query}"]
     (compiled,) = project_of(*statements).transforms.values()
-    kept = [[slot.name for slot in side.slots] for side in JoinPrograms(compiled.join, [compiled.plan]).sides]
+    kept = [[slot.name for slot in side.slots] for side in JoinPrograms(*compiled.joins, [compiled.plan]).sides]
     assert kept == released_engine("kept_columns", statements)
 
 

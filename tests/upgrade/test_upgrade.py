@@ -148,7 +148,8 @@ async def test_check_and_status_name_what_a_new_meaning_touches(released_python,
 
     async def named():
         in_status = [warning.split()[0] for warning in (await workspace.status()).warnings]
-        assert in_status == [note.split()[1] for note in (await workspace.check(files)).notes]
+        notes = (await workspace.check(files)).notes
+        assert in_status == [note.split()[1] for note in notes if note.startswith("warning:")]
         return sorted(in_status)
 
     async with Workspace(Settings(tmp_path / "home"), timeout=WAIT_SECONDS) as workspace:

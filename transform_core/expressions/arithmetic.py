@@ -38,7 +38,8 @@ def calculate(left: Expr, operator: str, right: Expr) -> Expr:
         stand_in = types.INTERVAL if other.kind == Kind.TIMESTAMP else other if other.kind in NUMBERS else types.INT
         left, right = (cast(value, stand_in) if value.kind == Kind.NULL else value for value in (left, right))
     if left.kind in TIMES and operator == "+" and isinstance(right.literal, str) and right.literal[-1:].isalpha():
-        right = cast(right, types.INTERVAL)
+        # This bounds no join in time: those that are deployed with it have stored their rows without a window.
+        return _calendar(left, operator, cast(right, types.INTERVAL)).knowing(sign=0)
     left, right = read_literal(left, right.type), read_literal(right, left.type)
     kinds = {left.kind, right.kind}
     if not kinds <= NUMBERS:

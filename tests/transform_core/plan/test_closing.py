@@ -58,3 +58,9 @@ def test_windows_that_never_close_are_pointed_out(time, keys):
     query = f"SELECT {keys}, COUNT(*) AS n FROM TUMBLE(s, {time}, INTERVAL 1 HOUR) GROUP BY 1"
     lines = explain(*plans_of(project_of(SOURCE, f"CREATE STREAM o AS {query}")))
     assert "its windows never close: they must be of s.ts, with a plain window_start among the keys" in lines
+
+
+def test_an_interval_in_quotes_gives_a_join_no_window():
+    query = "SELECT a.k FROM s a JOIN s b ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + '1 hour'"
+    (plan,) = plans_of(project_of(SOURCE, f"CREATE STREAM o AS {query}"))
+    assert list(plan.schemas) == ["join"]
