@@ -13,6 +13,7 @@ from transform_core import limits
 from transform_core.expressions.conditions import NullSafe
 from transform_core.expressions.expression import Expr, Slot
 from transform_core.plan.derive_changes import never_null
+from transform_core.plan.prune_columns import evaluated
 from transform_core.plan.relations import (
     Aggregate,
     AsOfJoin,
@@ -50,6 +51,8 @@ Rule = tuple[Collection[Fact], Collection[Fact]]
 
 # In a plan that is larger with every use written out, a step's uses count as one, which can only overlook something.
 _MOST_STEPS_APART = 400
+# Nothing determines this. Without uses of their own, an outer join's sides can't be followed.
+_UNKNOWN = Relation((), ())
 
 
 def is_unique(relation: Relation, values: Sequence[Expr], condition: Expr | None = None) -> bool:
@@ -80,14 +83,21 @@ def _undetermined(relation: Relation, given: Iterable[Fact], extra: Iterable[Rul
 
     def identify(step: Relation, use: int, loosely: bool) -> dict[Fact, None]:
         if (use, step) not in found:
-            identities = {}
+            identities, uses = {}, []
             for inner in () if _starts_afresh(step) else step.inputs:
-                inner_use = next(numbers) if keeps_uses_apart and len(step.inputs) > 1 else use
-                identities[inner] = identify(inner, inner_use, loosely)
-                for slot in inner.slots if inner_use != use else ():
-                    rules.extend([([(use, slot)], [(inner_use, slot)]), ([(inner_use, slot)], [(use, slot)])])
+                uses.append(next(numbers) if keeps_uses_apart and len(step.inputs) > 1 else use)
+                identities[inner] = identify(inner, uses[-1], loosely)
             identities[step] = found[use, step] = dict.fromkeys(_of(use, _identity(step, identities)))
             own = [*_rules(step, identities[step], loosely)]
+            if isinstance(step, Join) and any(step.keeps_unmatched) and keeps_uses_apart and not loosely:
+                own = list(_through_outer_join(step, own, uses))
+            else:
+                pairs = [
+                    (slot, (n, slot)) for n, i in zip(uses, step.inputs, strict=False) if n != use for slot in i.slots
+                ]
+                own += [rule for outer, inner in pairs for rule in (([outer], [inner]), ([inner], [outer]))]
+                if isinstance(step, Join) and any(step.keeps_unmatched) and not loosely:
+                    found[use, step][use, _UNKNOWN] = None
             own += _tags(step) if type(step) is Union and keeps_uses_apart else ()
             own += _tells_unmatched_apart(step) if isinstance(step, Join) and _is_full_join(step) else ()
             own += _mentions(step, identities[step], incidental) if loosely else ()
@@ -142,6 +152,27 @@ def _tells_unmatched_apart(join: Join) -> Iterator[Rule]:
     yield from (([slot], [join]) for side in join.inputs for slot in never_null(side))
     if join.condition is None and join.keys and all(isinstance(ours, NullSafe) for ours, _ in join.keys):
         yield [slot for pair in join.keys for value in pair for slot in value.reads], [join]
+
+
+def _through_outer_join(join: Join, equalities: Sequence[Rule], uses: Sequence[int]) -> Iterator[Rule]:
+    """What holds within an optional side, even a constant, holds after the join only if that side is there."""
+    inner_uses = {slot: use for use, rows in zip(uses, join.inputs, strict=True) for slot in rows.slots}
+    # By side, the fact that says whether it is there.
+    there: list[list[Fact]] = [[(use, join)] * join.keeps_unmatched[1 - side] for side, use in enumerate(uses)]
+    reads = {slot for value in evaluated(join, ()) for slot in value.reads}
+    for side, rows in enumerate(join.inputs):
+        for slot in rows.slots:
+            yield [slot], [(uses[side], slot)]
+            yield [(uses[side], slot), *there[side]], [slot]
+        yield from (([slot], there[side]) for slot in never_null(rows))
+        # Rows that agree in all that ON reads of them have the same matches.
+        asked = [(uses[1 - side], slot) for slot in join.inputs[1 - side].slots if slot in reads]
+        yield [*asked, *there[1 - side]], there[side]
+    for needs, gives in equalities:
+        yield (
+            needs,
+            [(inner_uses[fact], fact) if isinstance(fact, Slot) and fact in inner_uses else fact for fact in gives],
+        )
 
 
 def _tags(union: Union) -> Iterator[Rule]:

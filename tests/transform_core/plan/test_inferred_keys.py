@@ -10,6 +10,7 @@ SOURCES = """CREATE STREAM log (id INT, g VARCHAR, n INT);
 CREATE STREAM orders (id INT PRIMARY KEY, customer INT, tags INT[], n INT);
 CREATE STREAM customers (id INT PRIMARY KEY, name VARCHAR, city VARCHAR NOT NULL)"""
 
+TOTAL = "(SELECT MAX(n) AS top FROM log)"
 GROUPS = "(SELECT g, COUNT(*) AS n FROM log GROUP BY g)"
 
 
@@ -33,6 +34,11 @@ def project(query):
             "json",
         ),
         ("SELECT id, n FROM log QUALIFY ROW_NUMBER() OVER (PARTITION BY id ORDER BY n DESC) = 1", "id", "json"),
+        (
+            f"SELECT top, ROW_NUMBER() OVER (PARTITION BY top) AS r FROM orders LEFT JOIN {TOTAL} ON n = top",
+            "top, r",
+            "json",
+        ),
         ("SELECT n, id FROM orders ORDER BY n LIMIT 3", "id", "text"),
         ("SELECT c.id AS buyer, o.id FROM orders o JOIN customers c ON c.id = o.customer", "id", "text"),
         ("SELECT c.id AS buyer, o.id FROM customers c LEFT JOIN orders o ON c.id = o.customer", "buyer, id", "json"),
