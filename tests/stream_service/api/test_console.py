@@ -7,6 +7,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.stream_service.api.test_routes import holding
+from tests.support.kafka import Kafka
 
 pytestmark = pytest.mark.broker
 expect.set_options(timeout=60_000)
@@ -75,7 +76,7 @@ async def test_what_holds_windows_back_is_named_everywhere(served, page):
     CREATE STREAM o AS SELECT COUNT(*) AS n FROM TUMBLE(s, ts, INTERVAL 1 MINUTE) GROUP BY window_start"""
     assert any("no idle_timeout is declared" in note for note in (await served.weir.check(sql=sql)).notes)
     await served.weir.deploy(sql=sql)
-    await served.weir.publish("s", [{"ts": "2020-01-01"}])
+    await Kafka(served.weir).produce("s", [{"ts": "2020-01-01"}], partition=0)
     await served.weir.wait()
     await page.goto("/#/transforms/o")
     await expect(page.get_by_text("Windows wait for")).to_contain_text("partition 1, since 20")
